@@ -1,0 +1,1 @@
+"""What all tasks share: the batch contract, its adapters, random streams and drawing."""

@@ -1,0 +1,63 @@
+"""A task as one `gymnasium.Env`."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from delayed_envs.core.screen import RENDER_MODES, Screen
+from delayed_envs.core.task import Task
+
+
+class TaskEnv(gym.Env):
+    """A batch of one, behind Gymnasium's interface."""
+
+    def __init__(self, task: Task, render_mode: str | None = None) -> None:
+        self.task = task
+        self.observation_space = task.observation_space
+        self.action_space = task.action_space
+        self.max_steps = task.max_steps
+        self.metadata = {"render_modes": RENDER_MODES, "render_fps": task.render_fps}
+        self.render_mode = render_mode
+        self._screen = Screen(render_mode, task.render_fps)
+        self._running = False
+        # Checking an action costs as much as a step, so each discrete one is checked once.
+        space = task.action_space
+        choices = range(space.n) if isinstance(space, gym.spaces.Discrete) else ()
+        self._checked = {choice: task.checked([choice]) for choice in choices}
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        if seed is not None:
+            self.task.seed(0, seed)
+        self.task.reset(np.ones(1, bool))
+        self._running = True
+        return self._observe(), {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        if not self._running:
+            raise gym.error.ResetNeeded("No episode is running: call reset() before step().")
+        task = self.task
+        actions = self._checked.get(action) if type(action) in (int, np.int64) else None
+        info = {}
+        if task.step(task.checked([action]) if actions is None else actions):
+            self._running = False
+            info = {key: values[0].item() for key, values in task.summary().items()}
+        return self._observe(), task.rewards.item(), not self._running, False, info
+
+    def action_masks(self) -> np.ndarray:
+        return self.task.action_masks()[0]
+
+    def render(self) -> Any:
+        return self._screen.present(self.task.draw(0))
+
+    def close(self) -> None:
+        self._screen.close()
+
+    def _observe(self) -> Any:
+        if self.render_mode == "human":
+            self.render()
+        batch = self.task.observe()
+        return {key: batch[key][0] for key in batch} if isinstance(batch, dict) else batch[0]

@@ -1,0 +1,148 @@
+"""Holds back the reward of any Gymnasium environment."""
+
+import numbers
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
+from gymnasium.vector.utils import batch_space
+
+CLOCK_KEY = "elapsed"
+# With no known time limit the clock is t / (t + this): bounded, yet different at every step.
+HALF_CLOCK_STEPS = 100
+
+
+class DelayReward(gym.Wrapper, gym.utils.RecordConstructorArgs):
+    """Pays the sum of the rewards when the episode ends, or every `every` steps.
+
+    A time limit pays out and becomes `terminated`, so that no learner bootstraps past the
+    payout. The observation therefore gains a clock in [0, 1]: appended to a vector, the key
+    `"elapsed"` in a Dict, and otherwise beside `"observation"` in a new Dict.
+    `info["dense_reward"]` is what the step earned, for scoring only.
+
+    >>> env = DelayReward(gym.make("CartPole-v1"), every=2)
+    >>> obs, info = env.reset(seed=0)
+    >>> obs.shape, [env.step(0)[1] for _ in range(4)]
+    ((5,), [0.0, 2.0, 0.0, 2.0])
+    """
+
+    def __init__(self, env: gym.Env, every: int | None = None) -> None:
+        if isinstance(env, VectorEnv):
+            raise TypeError("DelayReward takes one environment: use VectorDelayReward for a batch.")
+        gym.utils.RecordConstructorArgs.__init__(self, every=every)
+        super().__init__(env)
+        self._ledger = _Ledger((), every)
+        self._clock = _Clock(env.observation_space, _time_limit(env))
+        self.observation_space = self._clock.space
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        obs, info = self.env.reset(seed=seed, options=options)
+        self._ledger.clear(True)
+        return self._clock.add(obs, self._ledger.steps), info
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        ended = bool(terminated or truncated)
+        paid = float(self._ledger.record(float(reward), ended))
+        info = info | {"dense_reward": float(reward)}
+        return self._clock.add(obs, self._ledger.steps), paid, ended, False, info
+
+
+class VectorDelayReward(VectorWrapper):
+    """`DelayReward` for a Gymnasium vector environment, in any autoreset mode."""
+
+    def __init__(self, env: VectorEnv, every: int | None = None) -> None:
+        super().__init__(env)
+        self._ledger = _Ledger((env.num_envs,), every)
+        self._clock = _Clock(env.single_observation_space, _time_limit(env))
+        self.single_observation_space = self._clock.space
+        self.observation_space = batch_space(self._clock.space, env.num_envs)
+        self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        self._restarting = np.zeros(env.num_envs, bool)
+
+    def reset(
+        self, *, seed: Any = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        which = (options or {}).get("reset_mask", True)  # read first: Gymnasium's envs pop it
+        obs, info = self.env.reset(seed=seed, options=options)
+        self._ledger.clear(which)
+        self._restarting[which] = False
+        return self._clock.add(obs, self._ledger.steps), info
+
+    def step(self, actions: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
+        obs, rewards, terminated, truncated, info = self.env.step(actions)
+        ended = terminated | truncated
+        paid = self._ledger.record(rewards, ended)
+        self._ledger.clear(self._restarting)  # their step was a reset, not a move
+        info = info | {"dense_reward": np.array(rewards), "_dense_reward": ~self._restarting}
+        if self._mode is AutoresetMode.NEXT_STEP:
+            self._restarting = ended.copy()
+        elif self._mode is AutoresetMode.SAME_STEP:
+            for index in np.flatnonzero(ended):
+                final_obs = info["final_obs"][index]
+                info["final_obs"][index] = self._clock.add(final_obs, self._ledger.steps[index])
+            self._ledger.clear(ended)
+        return self._clock.add(obs, self._ledger.steps), paid, ended, np.zeros_like(ended), info
+
+
+class _Ledger:
+    """The steps taken and the reward owed, for one environment (shape ()) or a batch."""
+
+    def __init__(self, shape: tuple[int, ...], every: int | None) -> None:
+        if every is not None and not (isinstance(every, numbers.Integral) and every >= 1):
+            raise ValueError(f"every must be a whole number from 1, or None, got {every!r}.")
+        self.every = every
+        self.steps = np.zeros(shape, int)
+        self.owed = np.zeros(shape)
+
+    def record(self, rewards: Any, ended: Any) -> np.ndarray:
+        """Count one step, and return what is due."""
+        self.steps += 1
+        self.owed += rewards
+        due = ended if self.every is None else ended | (self.steps % self.every == 0)
+        paid = np.where(due, self.owed, 0.0)
+        self.owed[due] = 0.0
+        return paid
+
+    def clear(self, which: Any) -> None:
+        self.steps[which] = 0
+        self.owed[which] = 0.0
+
+
+class _Clock:
+    """Adds the elapsed time to single or batched observations of `inner`."""
+
+    def __init__(self, inner: spaces.Space, limit: int | None) -> None:
+        self.limit = limit
+        self.inner = inner
+        dial = spaces.Box(0, 1, (1,), np.float32)
+        self.space: spaces.Space
+        if isinstance(inner, spaces.Box) and len(inner.shape) == 1:
+            dtype: Any = np.result_type(inner.dtype, np.float32)
+            low, high = np.append(inner.low, 0), np.append(inner.high, 1)
+            self.space = spaces.Box(low.astype(dtype), high.astype(dtype), dtype=dtype)
+        elif isinstance(inner, spaces.Dict):
+            if CLOCK_KEY in inner.spaces:
+                raise ValueError(f"The observation already has the clock's key, {CLOCK_KEY!r}.")
+            self.space = spaces.Dict({**inner.spaces, CLOCK_KEY: dial})
+        else:
+            self.space = spaces.Dict({"observation": inner, CLOCK_KEY: dial})
+
+    def add(self, obs: Any, steps: np.ndarray) -> Any:
+        share = steps / (self.limit or steps + HALF_CLOCK_STEPS)
+        clock = np.minimum(share, 1).astype(np.float32)[..., None]
+        if isinstance(self.space, spaces.Box):
+            return np.concatenate([obs, clock], axis=-1, dtype=self.space.dtype)
+        parts = obs if isinstance(self.inner, spaces.Dict) else {"observation": obs}
+        return {**parts, CLOCK_KEY: clock}
+
+
+def _time_limit(env: gym.Env | VectorEnv) -> int | None:
+    """The registered limit, or the `max_steps` of our tasks and MiniGrid's."""
+    spec = env.spec
+    registered = spec and (spec.kwargs.get("max_episode_steps") or spec.max_episode_steps)
+    return registered or getattr(env.unwrapped, "max_steps", None)

@@ -1,0 +1,1 @@
+"""The key, gifts and goal task."""

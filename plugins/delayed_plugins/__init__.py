@@ -1,0 +1,27 @@
+"""The contracts that methods and learners meet, and their discovery by name."""
+
+from delayed_plugins.discovery import ENVS, LEARNERS, METHODS, PluginError, PluginGroup
+from delayed_plugins.episodes import Episodes, Observations, map_observations
+from delayed_plugins.learners import Learner
+from delayed_plugins.methods import CreditMethod, MethodFactory, NoCredit, PolicyView, Setting
+from delayed_plugins.options import check_options, check_range, unknown_name
+
+__all__ = [
+    "ENVS",
+    "LEARNERS",
+    "METHODS",
+    "CreditMethod",
+    "Episodes",
+    "Learner",
+    "MethodFactory",
+    "NoCredit",
+    "Observations",
+    "PluginError",
+    "PluginGroup",
+    "PolicyView",
+    "Setting",
+    "check_options",
+    "check_range",
+    "map_observations",
+    "unknown_name",
+]

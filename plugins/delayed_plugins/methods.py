@@ -1,0 +1,112 @@
+"""The credit-method contract. A method sees episodes and returns rewards; it knows no learner."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar, Literal, Protocol
+
+import gymnasium as gym
+import numpy as np
+
+from delayed_plugins.episodes import Episodes, Observations
+
+
+class PolicyView(Protocol):
+    """What the learner's current networks make of some observations, computed on request."""
+
+    def features(self, observations: Observations) -> np.ndarray:
+        """(N, F) the policy's embedding, before any recurrent layer."""
+
+    def values(self, episodes: Episodes) -> np.ndarray:
+        """(N,) the critic's value before each step, in the units of `episodes.rewards`."""
+
+
+@dataclass(frozen=True)
+class Setting:
+    """All that a method is told about the learner and the task."""
+
+    observation_space: gym.Space
+    action_space: gym.Space
+    gamma: float = 0.99
+    device: str = "cpu"
+    seed: int | None = None
+    n_agents: int | None = None
+    """The size of the episodes' agent axis, if they have one. The spaces are one agent's."""
+    policy: PolicyView | None = None
+
+
+@dataclass(eq=False)
+class CreditMethod(ABC):
+    """Moves reward to the steps that earned it.
+
+    A subclass is a dataclass whose further fields are its options. They are saved as JSON.
+    It draws random numbers from `setting.seed`, never from a global generator.
+    """
+
+    setting: Setting
+
+    causal: ClassVar[bool] = False
+    """Step t's credit needs only steps up to t. Otherwise the method works in hindsight, and
+    is given finished episodes only."""
+    keeps_return: ClassVar[bool] = False
+    """A finished episode's credit sums to its return."""
+    enters: ClassVar[Literal["rewards", "advantages"]] = "rewards"
+    """With "advantages", the critic's target keeps the true rewards."""
+
+    @abstractmethod
+    def credit(self, episodes: Episodes) -> np.ndarray:
+        """The rewards to train on: (N,), or (N, agents) for a team. Changes no state."""
+
+    def fit(self, episodes: Episodes) -> Mapping[str, float]:
+        """Learn from finished episodes, each given once. Returns figures to log."""
+        return {}
+
+    def continue_credit(
+        self, pieces: Episodes, carries: Sequence[Any]
+    ) -> tuple[np.ndarray, list[Any]]:
+        """A causal method's credit for the next pieces of running episodes, and their carries.
+
+        A piece's carry is None if it starts its episode, and otherwise what was returned for
+        the piece before. Here the carry is the episode so far, scored again from its start;
+        override this to carry a summary, so that short rollouts take linear time.
+        """
+        so_far = [
+            Episodes.join([pieces[index]] if carry is None else [carry, pieces[index]])
+            for index, carry in enumerate(carries)
+        ]
+        whole = Episodes.concatenate(so_far)
+        is_new = whole.time >= whole.per_step(whole.lengths - pieces.lengths)
+        return self.credit(whole)[is_new], so_far
+
+    def explain(self, episode: Episodes) -> Mapping[str, np.ndarray]:
+        """Named evidence for one episode of T steps: (T,) curves and (T, T) heat maps."""
+        return {}
+
+    def state(self) -> dict[str, np.ndarray]:
+        """Everything learned, as numeric arrays."""
+        return {}
+
+    def restore(self, state: Mapping[str, np.ndarray]) -> None:
+        """Take back what `state` returned, in a method built with the same options."""
+        if state:
+            raise NotImplementedError(f"{type(self).__name__} saves a state but has no restore().")
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """Every option's value, defaults included."""
+        return {f.name: getattr(self, f.name) for f in fields(self)[1:] if f.init}
+
+
+MethodFactory = Callable[..., CreditMethod]
+"""What an entry point names: `factory(setting, **options)`, usually the class itself."""
+
+
+@dataclass(eq=False)
+class NoCredit(CreditMethod):
+    """The plain learner: every reward stays where it is."""
+
+    causal = True
+    keeps_return = True
+
+    def credit(self, episodes: Episodes) -> np.ndarray:
+        return episodes.rewards
