@@ -1,0 +1,1 @@
+"""Presets, runs and the command line."""

@@ -73,6 +73,8 @@ class TaskVectorEnv(VectorEnv):
 
     def render(self) -> Any:
         """Every environment's frame, or in `human` mode a window on the first."""
+        if not self._started:
+            raise gym.error.ResetNeeded("Call reset() before render().")
         if self.render_mode == "rgb_array":
             return tuple(self.task.draw(index) for index in range(self.num_envs))
         return self._screen.present(self.task.draw(0))

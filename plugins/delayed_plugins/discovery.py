@@ -45,7 +45,7 @@ class PluginGroup:
     def name_of(self, target: object) -> str | None:
         """The name that `target` is registered as, among plugins of its own top-level package."""
         package = getattr(target, "__module__", "").partition(".")[0]
-        for point in entry_points(group=self.group, attr=getattr(target, "__name__", None)):
+        for point in entry_points(group=self.group, attr=getattr(target, "__name__", "")):
             if point.module.partition(".")[0] == package and point.load() is target:
                 return point.name
         return None

@@ -52,6 +52,8 @@ class CreditMethod(ABC):
     """A finished episode's credit sums to its return."""
     enters: ClassVar[Literal["rewards", "advantages"]] = "rewards"
     """With "advantages", the critic's target keeps the true rewards."""
+    max_length: ClassVar[int] = 100_000
+    """Episodes are held in memory until they end, so one with more steps is refused."""
 
     @abstractmethod
     def credit(self, episodes: Episodes) -> np.ndarray:

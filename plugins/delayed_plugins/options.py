@@ -8,6 +8,7 @@ import typing
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
 
+MAX_LISTED = 30
 _SCALARS: dict[Any, tuple[type, str]] = {
     bool: (bool, "true or false"),
     int: (numbers.Integral, "a whole number"),
@@ -28,6 +29,9 @@ def unknown_name(kind: str, name: object, valid: Iterable[str]) -> str:
     nearest = difflib.get_close_matches(str(name).lower(), by_lower_case)
     if nearest:
         hint = f"Did you mean {' or '.join(by_lower_case[match] for match in nearest)}?"
+    elif len(by_lower_case) > MAX_LISTED:
+        nearest = difflib.get_close_matches(str(name).lower(), by_lower_case, cutoff=0)
+        hint = f"The nearest are {', '.join(by_lower_case[match] for match in nearest)}."
     else:
         hint = f"Choose from: {', '.join(by_lower_case.values()) or '(there are none)'}."
     return f"Unknown {kind} {name!r}. {hint}"

@@ -1,0 +1,26 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+DEMO_OUT ?= runs/demo-$(shell date +%Y%m%d-%H%M%S)
+DEMO_OUT := $(DEMO_OUT)
+
+.PHONY: demo test lint
+
+demo: $(VENV)/.installed
+	$(BIN)/delayed-envs train KeyGiftsSealed-v0 --method trt --out "$(DEMO_OUT)" \
+		--env-kwargs delay=100 gift_reward=0,10
+	$(BIN)/delayed-envs explain "$(DEMO_OUT)" --out "$(DEMO_OUT)"
+
+test: $(VENV)/.installed
+	$(BIN)/pytest -q -n 2
+
+lint: $(VENV)/.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(VENV)/.installed: pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@

@@ -1,0 +1,64 @@
+"""The `delayed-envs` program: picks a command, and turns mistakes into one line."""
+
+import inspect
+import os
+import sys
+from collections.abc import Sequence
+from functools import partial, wraps
+from typing import Any
+
+import tyro
+from gymnasium.error import Error as GymnasiumError
+
+from delayed_baselines.arguments import UsageError
+from delayed_baselines.commands import COMMANDS
+from delayed_plugins import unknown_name
+
+PROGRAM = "delayed-envs"
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command, and return the exit status."""
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    try:
+        if name in ("-h", "--help"):
+            print(_overview())
+            return 0
+        return _parse(name, rest)() or 0
+    except (UsageError, ValueError, OSError, GymnasiumError) as error:
+        print(f"{PROGRAM}: {' '.join(str(error).split())}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+
+
+def _parse(name: str, arguments: list[str]) -> Any:
+    """The command with its arguments bound, once all of them are known to be valid."""
+    if name not in COMMANDS:
+        raise UsageError(unknown_name("command", name, COMMANDS))
+    command = COMMANDS[name]
+    flags = {f"--{p.replace('_', '-')}" for p in inspect.signature(command).parameters}
+    valid = {"--help", *flags, *(f"--no-{flag[2:]}" for flag in flags)}
+    for word in arguments:
+        flag = word.partition("=")[0].replace("_", "-")
+        if flag.startswith("--") and flag not in valid:
+            raise UsageError(unknown_name("option", flag, flags))
+
+    @wraps(command)
+    def bind(*args: Any, **kwargs: Any) -> Any:
+        return partial(command, *args, **kwargs)
+
+    bound, extra = tyro.cli(
+        bind, prog=f"{PROGRAM} {name}", args=arguments, return_unknown_args=True
+    )
+    if extra:
+        raise UsageError(f"Unexpected argument {extra[0]!r}. See {PROGRAM} {name} --help.")
+    return bound
+
+
+def _overview() -> str:
+    lines = [
+        f"  {name:9}{(command.__doc__ or '').splitlines()[0]}" for name, command in COMMANDS.items()
+    ]
+    return "\n".join([f"usage: {PROGRAM} COMMAND [--help] ...", "", *lines])

@@ -1,0 +1,238 @@
+"""The commands. Each imports torch only when it runs, so that `--help` answers at once."""
+
+import os
+import statistics
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from delayed_baselines.arguments import Integer, OptionalInteger, OptionalNumber, Pairs, options_of
+from delayed_plugins import ENVS, LEARNERS, METHODS, PluginError
+
+
+def list_plugins(check: bool = False) -> int:
+    """List the installed environments, learners and methods.
+
+    Args:
+        check: Also import each one, and report those that are broken.
+    """
+    status = 0
+    for group in (ENVS, LEARNERS, METHODS):
+        print(f"{group.kind.capitalize()}s")
+        for name in group.names():
+            packages = group.packages(name)
+            note = ", ".join(packages)
+            try:
+                if check or len(packages) > 1:
+                    group.load(name)
+            except PluginError as error:
+                note, status = f"BROKEN: {error}", 1
+            print(f"  {name:22}{note}")
+    return status
+
+
+def train(
+    env: str,
+    /,
+    algo: str = "ppo",
+    method: str = "trt",
+    steps: OptionalInteger = None,
+    seed: Integer = 0,
+    out: Path | None = None,
+    n_envs: OptionalInteger = None,
+    env_kwargs: Pairs = (),
+    algo_kwargs: Pairs = (),
+    method_kwargs: Pairs = (),
+    policy: str | None = None,
+    normalize_reward: bool | None = None,
+    delay_reward: bool = False,
+    score: str | None = None,
+    solved: OptionalNumber = None,
+    device: str = "cpu",
+    progress: bool = True,
+) -> int:
+    """Train an agent into a new run folder. Options left out come from the task's preset.
+
+    Args:
+        env: A Gymnasium id, or module:id to import the module first.
+        algo: A learner from `list`.
+        method: A credit method from `list`; none is the plain learner.
+        steps: Frames to train for, over all environments.
+        seed: Seeds the learner, the method and the environments.
+        out: The new folder. By default, the next free one under runs/.
+        n_envs: Environments stepped together.
+        env_kwargs: The environment's options, such as delay=100 gift_reward=0,10.
+        algo_kwargs: The learner's options, such as gamma=1 gae_lambda=1.
+        method_kwargs: The method's options, such as model=regression.
+        policy: An SB3 policy name. By default it follows the observation space.
+        normalize_reward: Scale rewards with SB3's VecNormalize.
+        delay_reward: Hold every reward back until the episode ends.
+        score: What the run is judged by: return, or a key of the last step's info.
+        solved: The mean score over 100 episodes that counts as solved.
+        device: Where the learner and the method run: cpu, cuda or auto.
+        progress: Show a progress bar.
+    """
+    options: dict[str, Any] = {
+        "env_kwargs": options_of(env_kwargs),
+        "algo_kwargs": options_of(algo_kwargs),
+        "method_kwargs": options_of(method_kwargs),
+    }
+    from delayed_baselines import presets, runs
+
+    tune_torch()
+    config = presets.configure(
+        env,
+        algo,
+        method,
+        steps=steps,
+        seed=seed,
+        n_envs=n_envs,
+        policy=policy,
+        normalize_reward=normalize_reward,
+        delay_reward=delay_reward,
+        score=score,
+        solved=solved,
+        device=device,
+        **options,
+    )
+    run, result = runs.train(config, out, progress)
+    final, solved_at = dict(result["final"]), result["solved_at"]
+    frames, seconds, episodes = (final.pop(key) for key in ("frames", "seconds", "episodes"))
+    print(
+        f"Training {result['status']}: {frames:,} frames, {episodes:,} episodes, {seconds:.1f} s."
+    )
+    if final:
+        print(f"Mean of the last episodes: {_listed(final)}")
+    if config.solved is not None:
+        when = f"at {solved_at['frames']:,} frames" if solved_at else "not yet"
+        print(f"Solved ({config.score} of {config.solved:g} over 100 episodes): {when}.")
+    print(f"Saved in {run.folder}, with the learning curve in curve.png.")
+    return 130 if result["status"] == "interrupted" else 0
+
+
+def evaluate(
+    run: Path,
+    /,
+    episodes: Integer = 100,
+    seed: Integer = 0,
+    deterministic: bool = False,
+    env_kwargs: Pairs = (),
+    device: str = "cpu",
+) -> None:
+    """Score a run's agent on new episodes.
+
+    Args:
+        run: A folder that `train` wrote.
+        episodes: How many to play.
+        seed: Chooses the episodes, none of which training has seen.
+        deterministic: Take the likeliest action, where training samples one.
+        env_kwargs: Changes to the environment's options.
+        device: cpu, cuda or auto.
+    """
+    from delayed_baselines import evaluation
+
+    results = evaluation.evaluate(_open(run, seed, env_kwargs), episodes, deterministic, device)
+    print(f"{f'{episodes:,} episodes':20}{'mean':>10}{'std':>10}")
+    for key in dict.fromkeys(key for result in results for key in result):
+        values = [result[key] for result in results if key in result]
+        print(f"{key:20}{statistics.fmean(values):10.2f}{statistics.pstdev(values):10.2f}")
+
+
+def play(
+    target: str,
+    /,
+    gif: Path | None = None,
+    seed: Integer = 0,
+    deterministic: bool = False,
+    env_kwargs: Pairs = (),
+) -> None:
+    """Watch or record a run's agent for one episode, or play an environment by keyboard.
+
+    Args:
+        target: A run folder to watch, or an environment id to play.
+        gif: Record to this file. An agent then needs no window.
+        seed: Chooses the episode.
+        deterministic: Take the likeliest action, where training samples one.
+        env_kwargs: Changes to the environment's options.
+    """
+    from delayed_baselines import building, config, evaluation, film, playing
+
+    if gif:
+        film.check_gif_path(gif)
+    recording = film.Film()
+    try:
+        if Path(target).exists() or (os.sep in target and "-v" not in target[-5:]):
+            run = _open(Path(target), seed, env_kwargs)
+            on_frame = recording.add if gif else playing.watcher()
+            *_, result = evaluation.play_episode(run, deterministic, on_frame)
+        else:
+            task = config.RunConfig(target, seed=seed, env_kwargs=options_of(env_kwargs))
+            env = building.make_env(task, "rgb_array")
+            print(f"Keys: {', '.join(playing.key_bindings(env))}. Escape quits.")
+            result = playing.play_by_keyboard(env, seed, recording.add)
+        print(f"Episode: {_listed(result)}")
+    except playing.WindowClosed:
+        print("Stopped before the episode ended.")
+    if gif:
+        film.save_gif(recording.frames.values(), gif)
+        print(f"Wrote {gif}")
+
+
+def explain(
+    run: Path,
+    /,
+    out: Path | None = None,
+    seed: Integer = 0,
+    deterministic: bool = False,
+    env_kwargs: Pairs = (),
+) -> None:
+    """Show one episode with the credit that a run's method gives each step.
+
+    Args:
+        run: A folder that `train` wrote.
+        out: The folder for the table, figure and GIF. By default, explain-SEED in the run.
+        seed: Chooses the episode.
+        deterministic: Take the likeliest action, where training samples one.
+        env_kwargs: Changes to the environment's options.
+    """
+    from delayed_baselines import explanation
+
+    opened = _open(run, seed, env_kwargs)
+    found = explanation.explain(opened, deterministic)
+    print(f"Episode: {_listed(found.result)}")
+    print(f"{'step':>6}{'reward':>10}{'credit':>10}  action")
+    for step in found.top_steps:
+        print(
+            f"{step:6}{found.rewards[step]:10.2f}{found.credit[step]:10.2f}  {found.actions[step]}"
+        )
+    paths = explanation.save_explanation(found, out or opened.folder / f"explain-{seed}")
+    print(f"Wrote {', '.join(map(str, paths))}")
+
+
+def tune_torch() -> None:
+    """Process-wide settings for small networks, which a library call must not make itself."""
+    import torch
+
+    if "OMP_NUM_THREADS" not in os.environ:
+        torch.set_num_threads(1)  # a seed's result then does not depend on the number of cores
+    torch.distributions.Distribution.set_default_validate_args(False)
+
+
+def _open(path: Path, seed: int, env_kwargs: Pairs) -> Any:
+    from delayed_baselines.runs import Run
+
+    tune_torch()
+    return Run.open(path).changed(seed, options_of(env_kwargs))
+
+
+def _listed(result: Mapping[str, float]) -> str:
+    return ", ".join(f"{key} {round(value, 2):g}" for key, value in result.items())
+
+
+COMMANDS: dict[str, Callable[..., int | None]] = {
+    "list": list_plugins,
+    "train": train,
+    "eval": evaluate,
+    "play": play,
+    "explain": explain,
+}

@@ -1,0 +1,112 @@
+"""Runs a trained agent without learning: many episodes for scores, or one in full."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from sb3_contrib import MaskablePPO
+from sb3_contrib.common.maskable.utils import get_action_masks
+from stable_baselines3.common.vec_env import VecEnv
+
+from delayed_baselines.building import env_seed, make_env, make_envs
+from delayed_baselines.metrics import episode_result
+from delayed_baselines.runs import Run
+from delayed_plugins import CreditMethod, Episodes, check_range, map_observations
+
+MAX_EVAL_ENVS = 32
+
+
+@dataclass(frozen=True)
+class Step:
+    """One step of every environment of a batch."""
+
+    obs: Any
+    actions: np.ndarray
+    rewards: np.ndarray
+    dones: np.ndarray
+    infos: list[dict[str, Any]]
+
+
+def steps(agent: Any, seed: int, deterministic: bool) -> Iterator[Step]:
+    """The agent acting in its own environments, for as long as the caller reads on."""
+    envs: VecEnv = agent.get_env()
+    envs.seed(env_seed(seed) + 2**32)  # beyond every seed that training uses
+    obs, memory, starts = envs.reset(), None, np.ones(envs.num_envs, bool)
+    needs_masks = isinstance(getattr(agent, "agent", agent), MaskablePPO)
+    lengths = np.zeros(envs.num_envs, int)
+    while lengths.max() < CreditMethod.max_length:
+        masks = {"action_masks": get_action_masks(envs)} if needs_masks else {}
+        actions, memory = agent.predict(obs, memory, starts, deterministic=deterministic, **masks)
+        next_obs, rewards, starts, infos = envs.step(actions)
+        yield Step(obs, actions, rewards, starts, infos)
+        obs, lengths = next_obs, (lengths + 1) * ~starts
+    raise ValueError(f"An episode has passed {CreditMethod.max_length:,} steps without ending.")
+
+
+def evaluate(
+    run: Run, episodes: int = 100, deterministic: bool = False, device: str = "cpu"
+) -> list[dict[str, float]]:
+    """The results of `episodes` new episodes."""
+    check_range("episodes", episodes, 1, 10**7)
+    envs = make_envs(run.config, min(episodes, MAX_EVAL_ENVS))
+    # A quota for each environment, or short episodes would be counted more than long ones.
+    quotas = np.bincount(np.arange(episodes) % envs.num_envs)
+    results = []
+    for step in steps(run.load_agent(envs, device), run.config.seed, deterministic):
+        for index in np.flatnonzero(step.dones & (quotas > 0)):
+            results.append(episode_result(step.infos[index]))
+            quotas[index] -= 1
+        if not quotas.any():
+            break
+    envs.close()
+    return results
+
+
+class Filmed(gym.Wrapper):
+    """Hands over each frame of the first episode, which a `VecEnv`'s reset would cut short."""
+
+    def __init__(self, env: gym.Env, on_frame: Callable[[np.ndarray], None]) -> None:
+        super().__init__(env)
+        self._on_frame, self._is_over = on_frame, False
+
+    def reset(self, **kwargs: Any) -> Any:
+        return self._shoot(self.env.reset(**kwargs))
+
+    def step(self, action: Any) -> Any:
+        outcome = self._shoot(self.env.step(action))
+        self._is_over = self._is_over or outcome[2] or outcome[3]
+        return outcome
+
+    def _shoot(self, outcome: Any) -> Any:
+        if not self._is_over:
+            frame: Any = self.env.render()
+            self._on_frame(frame)
+        return outcome
+
+
+def play_episode(
+    run: Run, deterministic: bool, on_frame: Callable[[np.ndarray], None] | None
+) -> tuple[Any, Episodes, dict[str, float]]:
+    """Play one episode; return the agent, the episode as it saw it, and the result."""
+    env = Filmed(make_env(run.config, "rgb_array"), on_frame) if on_frame else make_env(run.config)
+    agent = run.load_agent(env)
+    taken = []
+    for step in steps(agent, run.config.seed, deterministic):
+        taken.append(step)
+        if step.dones[0]:
+            break
+    env.close()
+    info = taken[-1].infos[0]
+    truncated = np.array([info["TimeLimit.truncated"]], bool)
+    episode = Episodes(
+        observations=map_observations(lambda *rows: np.concatenate(rows), *(s.obs for s in taken)),
+        actions=np.concatenate([step.actions for step in taken]),
+        rewards=np.concatenate([step.rewards for step in taken]),
+        lengths=np.array([len(taken)]),
+        last_observations=map_observations(lambda o: np.array([o]), info["terminal_observation"]),
+        terminated=~truncated,
+        truncated=truncated,
+    )
+    return agent, episode, episode_result(info)

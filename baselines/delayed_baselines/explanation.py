@@ -1,0 +1,130 @@
+"""Shows where a method put one episode's reward, beside the frames."""
+
+import csv
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+
+from delayed_baselines.building import make_env
+from delayed_baselines.evaluation import play_episode
+from delayed_baselines.film import Film, save_gif
+from delayed_baselines.plots import save_figure
+from delayed_baselines.runs import Run
+from delayed_wrappers.files import atomic
+
+KEY_FRAMES = 5
+CREDIT_COLOUR, REWARD_COLOUR = "tab:blue", "tab:orange"
+
+
+@dataclass(frozen=True)
+class Explanation:
+    rewards: np.ndarray
+    credit: np.ndarray
+    actions: np.ndarray
+    evidence: Mapping[str, np.ndarray]
+    film: Film
+    result: dict[str, float]
+
+    @property
+    def top_steps(self) -> np.ndarray:
+        """The steps that gained or lost the most by the method, in time order."""
+        moved = np.abs(self.credit - self.rewards)
+        return np.sort(np.argsort(-moved, kind="stable")[:KEY_FRAMES])
+
+
+def explain(run: Run, deterministic: bool = False) -> Explanation:
+    """Play one episode, and ask the run's method for its credit."""
+    if run.config.method == "none":
+        raise ValueError(f"{run.folder} was trained with --method none: it has no credit to show.")
+    film = Film()
+    can_draw = "rgb_array" in make_env(run.config).metadata.get("render_modes", ())
+    agent, episode, result = play_episode(run, deterministic, film.add if can_draw else None)
+    credit, evidence = agent.method.credit(episode), agent.method.explain(episode)
+    return Explanation(episode.rewards, credit, episode.actions, evidence, film, result)
+
+
+def save_explanation(explanation: Explanation, folder: Path) -> list[Path]:
+    """Write the table, the figure and, if the task can be drawn, the animation."""
+    paths = [folder / "credit.csv", folder / "credit.png"]
+    _save_table(explanation, paths[0])
+    save_figure(_figure(explanation), paths[1])
+    if explanation.film.frames:
+        paths.append(folder / "credit.gif")
+        save_gif(_animation(explanation), paths[2])
+    return paths
+
+
+def _save_table(explanation: Explanation, path: Path) -> None:
+    columns = {
+        "step": np.arange(len(explanation.rewards)),
+        "action": explanation.actions,
+        "reward": explanation.rewards,
+        "credit": explanation.credit,
+        **{name: values for name, values in explanation.evidence.items() if values.ndim == 1},
+    }
+    with atomic(path) as scratch, scratch.open("w", newline="") as file:
+        csv.writer(file).writerows([columns, *zip(*columns.values(), strict=True)])
+
+
+def _figure(explanation: Explanation) -> Figure:
+    frames = [f"frame {step}" for step in explanation.top_steps] if explanation.film.frames else []
+    rows = {"credit": 2.4} | {n: 1.3 if v.ndim == 1 else 4 for n, v in explanation.evidence.items()}
+    heights = [2.6] * bool(frames) + list(rows.values())
+    figure = Figure((10, sum(heights)), layout="constrained")
+    mosaic: Any = [frames] * bool(frames) + [[name] * (len(frames) or 1) for name in rows]
+    axes = figure.subplot_mosaic(mosaic, height_ratios=heights)
+    for name, step in zip(frames, explanation.top_steps, strict=False):
+        axes[name].imshow(explanation.film.nearest(step))
+        axes[name].set_title(f"Step {step}: credit {explanation.credit[step]:+.2f}", fontsize=10)
+        axes[name].set_axis_off()
+    _plot_credit(axes["credit"], explanation)
+    for name, values in explanation.evidence.items():
+        _plot_evidence(axes[name], name, values)
+        axes[name].sharex(axes["credit"])
+    return figure
+
+
+def _plot_credit(axes: Axes, explanation: Explanation) -> None:
+    steps, paid = np.arange(len(explanation.credit)), np.flatnonzero(explanation.rewards)
+    axes.vlines(steps, 0, explanation.credit, CREDIT_COLOUR, linewidth=2, label="credit")
+    axes.plot(paid, explanation.rewards[paid], "o", color=REWARD_COLOUR, ms=4, label="true reward")
+    axes.axhline(0, color="grey", linewidth=0.5)
+    axes.set(xlabel="Step", ylabel="Reward")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
+
+
+def _plot_evidence(axes: Axes, name: str, values: np.ndarray) -> None:
+    image = axes.imshow(np.atleast_2d(values), aspect="auto", interpolation="nearest")
+    axes.figure.colorbar(image, ax=axes, pad=0.01)
+    axes.set_title(name.capitalize(), loc="left", fontsize=10, parse_math=False)
+    if values.ndim == 1:
+        axes.set_yticks([])
+    else:
+        axes.set(xlabel="Earlier step", ylabel="Step")
+
+
+def _animation(explanation: Explanation) -> Iterator[np.ndarray]:
+    """Each frame beside the credit chart, on which the steps still to come are faded."""
+    frame_height = len(explanation.film.nearest(0))
+    height = max(frame_height, 300)
+    figure = Figure((4.8, height / 100), dpi=100, layout="constrained")
+    axes = figure.subplots()
+    _plot_credit(axes, explanation)
+    canvas = FigureCanvasAgg(figure)
+    canvas.draw()
+    chart = np.asarray(canvas.buffer_rgba())[..., :3]  # drawn once: Matplotlib is the slow part
+    faded = (191 + chart // 4).astype(np.uint8)
+    top, bottom = len(chart) - int(axes.bbox.y1), len(chart) - int(axes.bbox.y0) - 1
+    for time, frame in explanation.film.frames.items():
+        now = int(axes.transData.transform((time - 0.5, 0))[0]) + 1
+        panel = chart.copy()
+        panel[top:bottom, now:] = faded[top:bottom, now:]
+        padding = ((0, max(0, len(panel) - frame_height)), (0, 0), (0, 0))
+        yield np.hstack([np.pad(frame[: len(panel)], padding), panel])

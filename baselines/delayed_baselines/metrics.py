@@ -1,0 +1,82 @@
+"""The true results of episodes, read beneath any method or normalisation."""
+
+import numbers
+import time
+from collections import defaultdict, deque
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
+
+from delayed_baselines.config import RunConfig
+from delayed_plugins import unknown_name
+
+WINDOW = 100
+MAX_ROWS = 1000
+
+
+def episode_result(info: Mapping[str, Any]) -> dict[str, float]:
+    """An episode's return and length, and the numbers in its last step's `info`."""
+    reported = {
+        key: float(value)
+        for key, value in info.items()
+        if isinstance(value, numbers.Real | np.bool_) and key not in _NOT_RESULTS
+    }
+    return reported | {"return": float(info["episode"]["r"]), "length": float(info["episode"]["l"])}
+
+
+# SB3's own entries, and the true credit, whose mean says nothing.
+_NOT_RESULTS = {"terminal_observation", "TimeLimit.truncated"}
+_NOT_RESULTS |= {"pickup_step", "goal_step", "dense_reward"}
+
+
+class LearningCurve(VecEnvWrapper):
+    """Keeps means over the last 100 episodes as training goes, and notes when it is solved."""
+
+    def __init__(self, envs: VecEnv, config: RunConfig) -> None:
+        super().__init__(envs)
+        self.config = config
+        self.rows: list[dict[str, float]] = []
+        self.solved_at: dict[str, float] | None = None
+        self._frames = self._episodes = 0
+        self._start_time: float | None = None
+        window = max(WINDOW, envs.num_envs)  # so that no episode of a large batch goes uncounted
+        self._recent: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=window))
+
+    def reset(self) -> Any:
+        self._start_time = self._start_time or time.perf_counter()
+        return self.venv.reset()
+
+    def step_wait(self) -> VecEnvStepReturn:
+        obs, rewards, dones, infos = self.venv.step_wait()
+        self._frames += self.num_envs
+        if dones.any():
+            self._add(
+                [episode_result(infos[i]) for i in dones.nonzero()[0] if "episode" in infos[i]]
+            )
+        return obs, rewards, dones, infos
+
+    def latest(self) -> dict[str, float]:
+        """The counts so far, and the mean of each result."""
+        seconds = time.perf_counter() - (self._start_time or time.perf_counter())
+        means = {key: sum(values) / len(values) for key, values in self._recent.items()}
+        return means | {"frames": self._frames, "seconds": seconds, "episodes": self._episodes}
+
+    def _add(self, results: list[dict[str, float]]) -> None:
+        config = self.config
+        for result in results:
+            if config.score not in result:
+                raise ValueError(unknown_name("score", config.score, result))
+            self._episodes += 1
+            for key, value in result.items():
+                self._recent[key].append(value)
+        if not results:
+            return
+        row = self.latest()
+        can_solve = self.solved_at is None and self._episodes >= WINDOW
+        if can_solve and config.solved is not None and row[config.score] >= config.solved:
+            self.solved_at = row
+        if not self.rows or row["frames"] - self.rows[-1]["frames"] >= config.steps / MAX_ROWS:
+            self.rows.append(row)

@@ -1,0 +1,59 @@
+"""Tuned settings for each task, and how a user's choices are laid over them."""
+
+import tomllib
+from dataclasses import replace
+from importlib.resources import files
+from typing import Any
+
+from delayed_baselines.building import make_env
+from delayed_baselines.config import RunConfig
+from delayed_plugins import LEARNERS, METHODS
+
+MAX_ROLLOUT_STEPS = 2048
+
+
+def configure(env: str, algo: str = "ppo", method: str = "trt", **choices: Any) -> RunConfig:
+    """The preset for a task, learner and method, under `choices`: `RunConfig`'s other fields.
+
+    A choice of None is no choice. A task with no preset gets the learner's own defaults.
+
+    >>> config = configure("KeyGifts-v0", env_kwargs={"delay": 200}, algo_kwargs={"gamma": 0.9})
+    >>> config.algo_kwargs["n_steps"], config.algo_kwargs["gamma"], config.solved
+    (300, 0.9, 18.0)
+    """
+    LEARNERS.load(algo)
+    METHODS.load(method)
+    choices = {name: value for name, value in choices.items() if value is not None}
+    preset = _preset(env.rpartition(":")[2], algo, method)
+    minibatches = preset.pop("minibatches", None)
+    episode_rollouts = preset.pop("episode_rollouts", False)
+    config = RunConfig(env, algo, method, **_overlay(preset, choices))
+    task = make_env(config)
+    task.close()
+    derived = {}
+    if episode_rollouts:
+        derived["n_steps"] = min(task.get_wrapper_attr("max_steps"), MAX_ROLLOUT_STEPS)
+    n_steps = (derived | config.algo_kwargs).get("n_steps")
+    if minibatches and isinstance(n_steps, int):
+        derived["batch_size"] = max(2, -(-n_steps * config.n_envs // minibatches))
+    solved = choices.get("solved", _threshold(config, task.spec))
+    return replace(config, algo_kwargs=derived | config.algo_kwargs, solved=solved)
+
+
+def _preset(env: str, algo: str, method: str) -> dict[str, Any]:
+    """The task's settings, then the learner's, then those for this method or else for TRT."""
+    tasks = tomllib.loads(files(__package__).joinpath("presets.toml").read_text("utf-8"))
+    task = tasks.get(env, {})
+    methods = task.pop("learners", {}).get(algo, {})
+    return _overlay(task, methods.get(method, methods.get("trt", {})))
+
+
+def _overlay(base: dict[str, Any], top: dict[str, Any]) -> dict[str, Any]:
+    nested = {key: base[key] | top[key] for key in base.keys() & top if isinstance(top[key], dict)}
+    return base | top | nested
+
+
+def _threshold(config: RunConfig, spec: Any) -> float | None:
+    if config.score == "phase3_reward":  # 90% of the most that the goal pays
+        return 0.9 * (5 + max(config.env_kwargs.get("key_bonus", 15), 0))
+    return spec.reward_threshold if spec and config.score == "return" else None

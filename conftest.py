@@ -1,0 +1,14 @@
+"""Process-wide settings for the tests and doctests, made before anything imports Numba or SDL."""
+
+import atexit
+import os
+import shutil
+import tempfile
+
+# Numba's cache misses edits to helpers in other files, so each run compiles afresh.
+if "PYTEST_XDIST_WORKER" not in os.environ:
+    os.environ["NUMBA_CACHE_DIR"] = tempfile.mkdtemp(prefix="numba-")
+    atexit.register(shutil.rmtree, os.environ["NUMBA_CACHE_DIR"], ignore_errors=True)
+os.environ["NUMBA_BOUNDSCHECK"] = "1"
+os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["SDL_VIDEODRIVER"] = "dummy"

@@ -1,0 +1,87 @@
+"""TRT on every on-policy learner and kind of space."""
+
+from functools import partial
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import spaces
+from sb3_contrib import TRPO, MaskablePPO, RecurrentPPO
+from stable_baselines3 import A2C, PPO
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack, VecNormalize
+
+from delayed_wrappers import GridExtractor, TRTWrapper, make_vec_env
+from toys import AnySpaces, Levers
+
+VECTOR, PICTURE = spaces.Box(-1, 1, (3,)), spaces.Box(0, 255, (40, 36, 3), np.uint8)
+SPACES = [
+    (VECTOR, spaces.Box(-1, 1, (2,))),
+    (spaces.Box(-1, 1, (2, 3), np.float64), spaces.MultiBinary(3)),
+    (PICTURE, spaces.Discrete(3)),
+    (spaces.Discrete(5), spaces.MultiDiscrete([2, 3])),
+    (spaces.MultiDiscrete([3, 4]), spaces.Discrete(2)),
+    (
+        spaces.Dict(a=VECTOR, b=spaces.Discrete(4), c=PICTURE, d=spaces.MultiBinary(2)),
+        spaces.Discrete(2),
+    ),
+]
+MODELS = [{}, {"model": "classifier", "transport": "values"}]
+
+
+def build(learner, env, **options):
+    kind = "MultiInput" if isinstance(env.observation_space, spaces.Dict) else "Mlp"
+    return learner(kind + ("LstmPolicy" if learner is RecurrentPPO else "Policy"), env, **options)
+
+
+def assert_trains_with_credit(agent, steps):
+    before = agent.policy.parameters_to_vector()
+    agent.learn(steps)
+    assert agent.method.state()["replay/rows" if agent.method.causal else "sizes"].any()
+    after = agent.policy.parameters_to_vector()
+    assert np.isfinite(after).all() and not np.array_equal(before, after)
+
+
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize(("observations", "actions"), SPACES)
+@pytest.mark.parametrize("learner", [A2C, PPO, RecurrentPPO, MaskablePPO, TRPO])
+def test_every_space(learner, observations, actions, model):
+    if learner is MaskablePPO and isinstance(actions, spaces.Box | spaces.MultiBinary):
+        actions = spaces.Discrete(4)
+    envs = DummyVecEnv([partial(AnySpaces, observations, actions)] * 2)
+    small = {"policy_kwargs": {"lstm_hidden_size": 8}} if learner is RecurrentPPO else {}
+    small |= {} if learner is A2C else {"n_steps": 16, "batch_size": 16}
+    small |= {} if learner in (A2C, TRPO) else {"n_epochs": 1}
+    assert_trains_with_credit(TRTWrapper(build(learner, envs, seed=0, **small), **model), 64)
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_subprocesses_normalisation_and_frame_stacks(model):
+    envs = SubprocVecEnv([partial(gym.make, "delayed_envs:KeyGifts-v0", delay=0)] * 2, "spawn")
+    agent = TRTWrapper(A2C("MlpPolicy", VecFrameStack(VecNormalize(envs), 2), seed=0), **model)
+    assert_trains_with_credit(agent, 400)
+    envs.close()
+
+
+@pytest.mark.parametrize("env_id", ["KeyGifts-v0", "KeyGiftsSealed-v0"])
+def test_grid_observations(env_id):
+    envs = make_vec_env(env_id, 2, env_kwargs={"obs_mode": "grid", "delay": 0})
+    agent = build(A2C, envs, policy_kwargs={"features_extractor_class": GridExtractor})
+    inputs = []
+    agent.policy.features_extractor.cnn.register_forward_pre_hook(lambda _, x: inputs.append(x[0]))
+    assert_trains_with_credit(TRTWrapper(agent), 200)
+    assert (inputs[0].sum(1) == 3).all()  # one-hot object, colour and state in every cell
+    with pytest.raises(ValueError, match="GridExtractor needs"):
+        GridExtractor(PICTURE)
+
+
+@pytest.mark.parametrize(
+    ("learner", "steps"), [(A2C, 6000), (PPO, 8192), (MaskablePPO, 8192), (TRPO, 8192)]
+)
+def test_default_learners_learn_what_their_discount_hides(learner, steps):
+    """At gamma 0.1 the payoff is worth 1e-7 at the lever, and A2C's rollouts never span the two."""
+
+    def chance_of_pulling(wrapper):
+        agent = wrapper(learner("MlpPolicy", Levers(), gamma=0.1, seed=0)).learn(steps)
+        return agent.predict(np.tile(np.float32([1, 0, 0]), (2000, 1)))[0].mean()
+
+    assert chance_of_pulling(TRTWrapper) > 0.8 > chance_of_pulling(lambda agent: agent)

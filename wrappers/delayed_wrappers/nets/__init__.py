@@ -1,0 +1,1 @@
+"""Torch building blocks for credit models."""

@@ -1,0 +1,51 @@
+"""Turns observations and actions of any SB3 space into rows of floats. Nothing here learns."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor
+from torch.nn import functional
+
+PICTURE_SIDE = 21
+
+
+def encode(space: spaces.Space, batch: Any, device: str) -> Tensor:
+    """(N, ...) members of `space` -> (N, width): choices one-hot, pictures pooled, the rest flat.
+
+    >>> encode(spaces.Discrete(3, start=1), np.array([1, 3]), "cpu").tolist()
+    [[1.0, 0.0, 0.0], [0.0, 0.0, 1.0]]
+    """
+    if isinstance(space, spaces.Dict):
+        return torch.cat([encode(part, batch[key], device) for key, part in space.items()], 1)
+    if not isinstance(
+        space, spaces.Box | spaces.MultiBinary | spaces.Discrete | spaces.MultiDiscrete
+    ):
+        raise ValueError(f"Credit models cannot read {space}. Flatten it with a Gymnasium wrapper.")
+    values = torch.as_tensor(np.ascontiguousarray(batch), device=device)
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+        offsets = torch.as_tensor(np.cumsum(sizes) - sizes - np.ravel(space.start), device=device)
+        columns = values.reshape(len(values), -1).long() + offsets
+        return torch.zeros(len(values), int(sizes.sum()), device=device).scatter_(1, columns, 1.0)
+    if values.ndim == 4 and sorted(space.shape)[1] > PICTURE_SIDE:
+        values = _pooled(values.movedim(1 + int(np.argmin(space.shape)), 1))
+    return values.reshape(len(values), -1).float()
+
+
+def encoded_width(space: spaces.Space) -> int:
+    return encode(space, _zeros(space), "cpu").shape[1]
+
+
+def _pooled(pictures: Tensor) -> Tensor:
+    # In parts, because a whole rollout of full-size pictures as floats takes gigabytes.
+    parts = pictures.split(256)
+    return torch.cat([functional.adaptive_avg_pool2d(p.float(), PICTURE_SIDE) for p in parts])
+
+
+def _zeros(space: Any) -> Any:
+    """A batch of one, without `sample()`, which would advance the space's random stream."""
+    if isinstance(space, spaces.Dict):
+        return {key: _zeros(part) for key, part in space.items()}
+    return np.zeros((1, *(space.shape or ())), np.int64) + getattr(space, "start", 0)

@@ -1,0 +1,171 @@
+"""The on-policy adapter: makes an SB3 learner train on a method's credit."""
+
+import logging
+import warnings
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from stable_baselines3.common.callbacks import BaseCallback
+
+from delayed_plugins import Episodes, MethodFactory
+from delayed_wrappers.assembler import EpisodeAssembler
+from delayed_wrappers.sb3.advantages import estimate_with_credit
+from delayed_wrappers.sb3.attachment import build_method
+from delayed_wrappers.sb3.saving import Saver
+from delayed_wrappers.sb3.tap import Rollout, StepTap, as_learner_sees
+from delayed_wrappers.sb3.whole_episodes import WaitingRoom, episode_buffer
+
+_log = logging.getLogger("delayed_wrappers")
+
+
+class OnPolicyAdapter:
+    """Taps an agent's steps, and hooks the method in where its rollout becomes advantages.
+
+    Editing rewards in a callback's `on_rollout_end` would be too late: the advantages exist by
+    then. The hooks stand only between `start` and `stop`, so the agent is otherwise plain.
+    """
+
+    def __init__(self, agent: Any, method: str | MethodFactory, options: dict[str, Any]) -> None:
+        attached = build_method(agent, method, options)
+        self.agent, self.method = agent, attached.method
+        Saver(agent, attached)
+        self._tap = StepTap(None)
+        self._tapped_obs: Any = None
+        self._next_obs: Any = None
+        self._fits = 0
+
+    def start(self) -> None:
+        agent = self.agent
+        if "compute_returns_and_advantage" in vars(agent.rollout_buffer):
+            owner = agent.rollout_buffer.compute_returns_and_advantage.__self__
+            if owner is not self:
+                raise ValueError("This agent is already training with a credit method.")
+        if len(self._tap) or agent._last_obs is not self._next_obs:
+            self._begin_episodes()
+        agent.rollout_buffer.compute_returns_and_advantage = self._end_rollout
+        if not self.method.causal:
+            agent.train = self._train_on_whole_episodes
+
+    def record(self, loop: Mapping[str, Any]) -> None:
+        self._tapped_obs = self.agent._last_obs
+        self._tap.record(loop, self._tapped_obs)
+
+    def stop(self) -> None:
+        vars(self.agent.rollout_buffer).pop("compute_returns_and_advantage", None)
+        vars(self.agent).pop("train", None)
+
+    def warn_if_idle(self) -> None:
+        if not self._fits:
+            warnings.warn(
+                f"{type(self.method).__name__} has had no batch of finished episodes to learn "
+                "from, so it moved no reward. Train for longer, or give episodes a time limit.",
+                stacklevel=2,
+            )
+
+    def _begin_episodes(self) -> None:
+        """Forget the running episodes, because steps were taken or skipped out of our sight."""
+        agent = self.agent
+        # A callback that stops a rollout leaves the agent one observation behind its envs.
+        is_behind = len(self._tap) > 0 and agent._last_obs is self._tapped_obs
+        if is_behind or not agent._last_episode_starts.all():
+            agent._last_obs = agent.env.reset()
+            agent._last_episode_starts = np.ones(agent.n_envs, bool)
+        self._tap = StepTap(agent.get_vec_normalize_env())
+        self._assembler = EpisodeAssembler(self.method.max_length)
+        self._waiting = WaitingRoom(agent.n_envs, self.method.max_length)
+        self._carries: dict[int, Any] = {}
+
+    def _end_rollout(self, last_values: torch.Tensor, dones: np.ndarray) -> None:
+        buffer = self.agent.rollout_buffer
+        self._next_obs = self.agent._last_obs
+        rollout = self._tap.take(buffer, self._next_obs)
+        finished = self._assembler.add(rollout.pieces, rollout.envs)
+        if not self.method.causal:
+            self._waiting.add(rollout, finished, buffer)
+            return
+        if finished is not None:
+            self._fit(finished)
+        change = self._change(rollout.pieces, self._causal_credit(rollout), rollout.reward_units)
+        estimate = partial(type(buffer).compute_returns_and_advantage, buffer, last_values, dones)
+        estimate_with_credit(buffer, change.reshape(buffer.n_envs, -1).T, self.method, estimate)
+
+    def _causal_credit(self, rollout: Rollout) -> np.ndarray:
+        envs = rollout.envs.tolist()
+        carries = [self._carries.pop(env, None) for env in envs]  # each env's first piece only
+        credit, carries = self.method.continue_credit(rollout.pieces, carries)
+        self._carries = {envs[b]: carries[b] for b in np.flatnonzero(~rollout.pieces.finished)}
+        return credit
+
+    def _train_on_whole_episodes(self) -> None:
+        agent = self.agent
+        if not self._waiting.is_ready:
+            return
+        episodes, rows = self._waiting.take()
+        if not self._fits:
+            _log.warning(
+                "%s works in hindsight, so rollouts are lengthened to whole episodes: an update "
+                "waits until every environment has finished one (%d steps in place of %d).",
+                type(self.method).__name__,
+                len(episodes.rewards),
+                agent.n_steps * agent.n_envs,
+            )
+        self._fit(episodes)
+        change = self._change(episodes, self.method.credit(episodes), rows["reward_units"])
+        collector = agent.rollout_buffer
+        agent.rollout_buffer = episode_buffer(agent, episodes, rows, change, self.method)
+        try:
+            type(agent).train(agent)
+        finally:
+            agent.rollout_buffer = collector
+
+    def _fit(self, episodes: Episodes) -> None:
+        self._fits += 1
+        for name, value in self.method.fit(episodes).items():
+            self.agent.logger.record(f"credit/{name}", value)
+
+    def _change(self, episodes: Episodes, credit: np.ndarray, units: np.ndarray) -> np.ndarray:
+        """What to add to the learner's rewards so that they become `credit`."""
+        rewards, name = episodes.rewards, type(self.method).__name__
+        if np.shape(credit) != rewards.shape:
+            raise ValueError(
+                f"{name} gave credit of shape {np.shape(credit)}, not {rewards.shape}."
+            )
+        if not np.isfinite(credit).all():
+            raise ValueError(f"{name} gave credit that is NaN or infinite.")
+        self.agent.logger.record_mean("credit/reward_moved", float(np.abs(credit - rewards).mean()))
+        seen = partial(as_learner_sees, units=units, normalizer=self.agent.get_vec_normalize_env())
+        return seen(credit) - seen(rewards)
+
+
+class CreditCallback(BaseCallback):
+    """Attaches a method through `agent.learn(callback=CreditCallback("trt"))`.
+
+    It is for tools that take callbacks but no wrappers. Reuse the instance to keep what the
+    method has learned across calls of `learn`.
+    """
+
+    def __init__(self, method: str | MethodFactory = "trt", **options: Any) -> None:
+        super().__init__()
+        self._recipe = method, options
+        self.adapter: OnPolicyAdapter | None = None
+
+    def attach(self, agent: Any) -> OnPolicyAdapter:
+        """The adapter on `agent`, built at first use."""
+        if self.adapter is None or self.adapter.agent is not agent:
+            self.adapter = OnPolicyAdapter(agent, *self._recipe)
+        return self.adapter
+
+    def _on_training_start(self) -> None:
+        self.attach(self.model).start()
+
+    def _on_step(self) -> bool:
+        self.attach(self.model).record(self.locals)
+        return True
+
+    def _on_training_end(self) -> None:
+        adapter = self.attach(self.model)
+        adapter.stop()
+        adapter.warn_if_idle()

@@ -1,0 +1,90 @@
+"""Adds a method to SB3's zip, as JSON and plain arrays that SB3's own loader ignores."""
+
+import io
+import json
+import zipfile
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from delayed_plugins import LEARNERS
+from delayed_wrappers.files import atomic
+from delayed_wrappers.sb3.attachment import Attached
+
+FORMAT = 1
+MANIFEST = "delayed/manifest.json"
+STATE = "delayed/state.npz"
+# What we set on an agent. In its pickles, these would need our package to load.
+HOOKS = ("save", "train")
+
+File = str | Path | io.BufferedIOBase
+
+
+@dataclass(frozen=True)
+class Saved:
+    """Our part of a zip. A name is None if its class was no plugin."""
+
+    learner: str | None
+    method: str | None
+    options: dict[str, Any]
+    state: dict[str, np.ndarray]
+
+
+class Saver:
+    """Replaces `agent.save`, which CheckpointCallback and EvalCallback call directly."""
+
+    def __init__(self, agent: Any, attached: Attached) -> None:
+        self._agent, self._attached = agent, attached
+        agent.save = self.save  # a bound method follows deepcopy; a closure would not
+
+    def save(
+        self, path: File, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None
+    ) -> None:
+        content = io.BytesIO()
+        type(self._agent).save(self._agent, content, [*(exclude or ()), *HOOKS], include)
+        manifest = {
+            "format": FORMAT,
+            "learner": LEARNERS.name_of(type(self._agent)),
+            "method": self._attached.name,
+            "options": self._attached.options,
+        }
+        with zipfile.ZipFile(content, "a", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+            archive.writestr(MANIFEST, json.dumps(manifest, indent=2, default=_plain_number))
+            with archive.open(STATE, "w", force_zip64=True) as member:
+                np.savez(member, allow_pickle=False, **self._attached.method.state())
+        if not isinstance(path, str | Path):
+            path.write(content.getbuffer())
+            return
+        with atomic(Path(path) if Path(path).suffix else Path(f"{path}.zip")) as scratch:
+            scratch.write_bytes(content.getbuffer())
+
+
+def read_saved(path: File) -> Saved:
+    """Our part of the zip at `path`, whose ".zip" may be left out as in SB3."""
+    if isinstance(path, str | Path) and not Path(path).is_file() and Path(f"{path}.zip").is_file():
+        path = f"{path}.zip"
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if MANIFEST not in archive.namelist():
+                raise ValueError(
+                    f"{path} holds no credit method. Open it with its learner, as in PPO.load."
+                )
+            manifest = json.loads(archive.read(MANIFEST))
+            if manifest["format"] != FORMAT:
+                raise ValueError(
+                    f"{path} is in format {manifest['format']}, and this release reads format "
+                    f"{FORMAT}. Upgrade delayed-envs."
+                )
+            state = dict(np.load(io.BytesIO(archive.read(STATE)), allow_pickle=False))
+    except zipfile.BadZipFile as error:
+        raise ValueError(f"{path} is cut off, or is not a saved agent: {error}.") from error
+    return Saved(manifest["learner"], manifest["method"], manifest["options"], state)
+
+
+def _plain_number(value: Any) -> Any:
+    if isinstance(value, np.generic):
+        return value.item()
+    raise TypeError(f"A method's options are saved as JSON, which cannot hold {value!r}.")

@@ -1,0 +1,135 @@
+"""SB3's `VecEnv` on a compiled batch."""
+
+import inspect
+import time
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.envs.registration import load_env_creator
+from gymnasium.vector import AutoresetMode, VectorEnv
+from stable_baselines3.common import env_util
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
+
+from delayed_plugins import ENVS, check_range
+
+MAX_ENVS = 1_000_000
+
+
+def make_vec_env(
+    env_id: str, n_envs: int = 1, seed: int | None = None, env_kwargs: dict[str, Any] | None = None
+) -> VecEnv:
+    """An SB3 `VecEnv` with episode statistics, in which environment i is seeded `seed + i`.
+
+    A task with a compiled batch steps in one call. Any other Gymnasium id gets SB3's loop.
+    """
+    check_range("n_envs", n_envs, 1, MAX_ENVS)
+    options = env_kwargs or {}
+    if not _has_same_step_batch(env_id):
+        return env_util.make_vec_env(lambda: gym.make(env_id, **options), n_envs, seed)
+    env = BatchVecEnv(
+        gym.make_vec(env_id, n_envs, autoreset_mode=AutoresetMode.SAME_STEP, **options)
+    )
+    if seed is not None:
+        env.seed(seed)
+    return env
+
+
+def _has_same_step_batch(env_id: str) -> bool:
+    module, _, name = env_id.rpartition(":")
+    if module:
+        import_module(module)
+    elif name not in gym.registry and name in ENVS.names():
+        ENVS.load(name)  # importing a plugin registers it
+    maker: Any = gym.registry[name].vector_entry_point if name in gym.registry else None
+    if isinstance(maker, str):
+        maker = load_env_creator(maker)
+    return maker is not None and "autoreset_mode" in inspect.signature(maker).parameters
+
+
+class BatchVecEnv(VecEnv):
+    """A same-step Gymnasium `VectorEnv` behind SB3's interface, reporting as `Monitor` does."""
+
+    def __init__(self, batch: VectorEnv) -> None:
+        if batch.metadata.get("autoreset_mode") is not AutoresetMode.SAME_STEP:
+            raise ValueError("SB3 needs a vector environment with autoreset_mode=SAME_STEP.")
+        self.batch = batch
+        super().__init__(batch.num_envs, batch.single_observation_space, batch.single_action_space)
+        self._returns = np.zeros(self.num_envs)
+        self._lengths = np.zeros(self.num_envs, int)
+        self._start_time = time.time()
+
+    def reset(self) -> Any:
+        seeds: Any = self._seeds
+        obs, _ = self.batch.reset(seed=seeds, options=self._options[0] or None)
+        self._reset_seeds()
+        self._reset_options()
+        self._returns[:] = self._lengths[:] = 0
+        return obs
+
+    def step_async(self, actions: np.ndarray) -> None:
+        self._actions = actions
+
+    def step_wait(self) -> VecEnvStepReturn:
+        obs, rewards, terminated, truncated, info = self.batch.step(self._actions)
+        self._returns += rewards
+        self._lengths += 1
+        dones = terminated | truncated
+        infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
+        if info:
+            for index in range(self.num_envs):
+                infos[index] = self._ending(info, index) if dones[index] else _row(info, index)
+            for index in np.flatnonzero(dones).tolist():
+                infos[index]["TimeLimit.truncated"] = not terminated[index]
+            self._returns[dones] = self._lengths[dones] = 0
+        return obs, rewards.astype(np.float32), dones, infos
+
+    def close(self) -> None:
+        self.batch.close()
+
+    def get_images(self) -> Sequence[Any]:
+        return self.batch.render() or [None] * self.num_envs
+
+    def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
+        own = attr_name in ("observation_space", "action_space")
+        value = getattr(self if own else self.batch, attr_name)
+        return [value for _ in self._get_indices(indices)]
+
+    def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
+        raise AttributeError(f"A batch's options are fixed: pass {attr_name} in env_kwargs.")
+
+    def env_method(
+        self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any
+    ) -> list[Any]:
+        if method_name not in ("action_masks", "render"):
+            raise AttributeError(f"A batch has no single environments to call {method_name} on.")
+        rows = getattr(self.batch, method_name)(*args, **kwargs)
+        return [None if rows is None else rows[index] for index in self._get_indices(indices)]
+
+    def env_is_wrapped(
+        self, wrapper_class: type[gym.Wrapper], indices: VecEnvIndices = None
+    ) -> list[bool]:
+        return [wrapper_class is Monitor for _ in self._get_indices(indices)]
+
+    def _ending(self, info: dict[str, Any], index: int) -> dict[str, Any]:
+        return _row(info["final_info"], index) | {
+            "terminal_observation": info["final_obs"][index],
+            "episode": {
+                "r": round(float(self._returns[index]), 6),
+                "l": int(self._lengths[index]),
+                "t": round(time.time() - self._start_time, 6),
+            },
+        }
+
+
+def _row(info: dict[str, Any], index: int) -> dict[str, Any]:
+    """One environment's entries of a vector info, where "_key" masks each key."""
+    return {
+        key: _row(values, index) if isinstance(values, dict) else values[index]
+        for key, values in info.items()
+        if f"_{key}" in info and info[f"_{key}"][index]
+    }

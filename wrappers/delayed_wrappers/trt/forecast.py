@@ -1,0 +1,211 @@
+"""The default TRT: pay each step the change that it makes to a forecast of late reward."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from delayed_plugins import CreditMethod, Episodes, check_range
+from delayed_wrappers.nets import state as saving
+from delayed_wrappers.nets.encoding import encoded_width
+from delayed_wrappers.nets.replay import EpisodeReplay
+from delayed_wrappers.trt import statistics
+from delayed_wrappers.trt.forecaster import Forecaster
+from delayed_wrappers.trt.network import ForecastNetwork
+from delayed_wrappers.trt.rows import RowUnits, scoring_rows, training_rows
+from delayed_wrappers.trt.statistics import Averages
+
+# Each stream's share of the training, when both have something to forecast.
+STREAMS = {"final": 3, "earlier": 1}
+# Rewards this much like the step before's are a running score, which any learner handles.
+STEADY_CORRELATION = 0.5
+TRUST_EPISODES = 64
+
+
+@dataclass(frozen=True)
+class Carry:
+    """Where a running episode stands."""
+
+    time: int = 0
+    forecast: float = np.nan
+    memories: Mapping[str, Tensor] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
+class ForecastTRT(CreditMethod):
+    """credit_t = r_t + alpha x (F_{t+1} - F_t), where F_t forecasts the reward from step t on.
+
+    F is 0 once an episode has ended, so its credit sums to its return less alpha x F_0, which no
+    action affects. The last step's reward and the earlier ones are forecast apart, so that
+    distractors' noise stays out of a final payout's credit. Paying differences of a prediction
+    is RUDDER's idea (Arjona-Medina et al., 2019).
+    """
+
+    alpha: float = 1.0
+    """The share of the forecast reward that is moved."""
+    hidden: int = 32
+    learning_rate: float = 8e-3
+    passes: float = 8.0
+    """Steps replayed for each new one."""
+    batch_steps: int = 1200
+    replay_episodes: int = 256
+    replay_steps: int = 50_000
+    """The replay holds this many steps or `replay_episodes` episodes, whichever is more."""
+    replay_megabytes: float = 256.0
+
+    causal = True
+
+    def __post_init__(self) -> None:
+        check_range("alpha", self.alpha, 0, 1)
+        check_range("hidden", self.hidden, 2, 4096)
+        check_range("learning_rate", self.learning_rate, 1e-9, 1)
+        check_range("passes", self.passes, 0.01, 1000)
+        for name in ("batch_steps", "replay_episodes", "replay_steps", "replay_megabytes"):
+            check_range(name, getattr(self, name), 1, 10**8)
+        setting = self.setting
+        self._rng = np.random.default_rng(setting.seed)
+        seen = encoded_width(setting.observation_space)
+        width = seen + encoded_width(setting.action_space) + 1
+        with saving.seeded_torch(self._rng):
+            networks = [ForecastNetwork(seen, width, self.hidden) for _ in STREAMS]
+        self._forecasters = {
+            name: Forecaster(network.to(setting.device), self.learning_rate, self._rng)
+            for name, network in zip(STREAMS, networks, strict=True)
+        }
+        self._replay = EpisodeReplay(
+            self.replay_episodes, self.replay_steps, self.replay_megabytes * 2**20
+        )
+        self._units, self._steadiness = RowUnits(), Averages()
+        self._episodes_seen = 0
+        self._steps_owed = np.zeros(len(STREAMS))
+
+    def fit(self, episodes: Episodes) -> Mapping[str, float]:
+        rows = training_rows(self.setting, episodes)
+        targets = rewards_ahead(episodes)
+        self._episodes_seen += len(episodes)
+        for name, forecaster in self._active().items():
+            trust_share = len(episodes) / min(self._episodes_seen, TRUST_EPISODES)
+            forecaster.judge(rows, episodes, targets[name], trust_share)
+        columns = torch.as_tensor(np.stack(list(targets.values()), 1)).to(rows)
+        self._replay.add(torch.cat([rows, columns], 1), episodes.lengths.tolist())
+        self._update_statistics(rows, episodes, targets)
+        trust = {f"trust_{name}": f.trust for name, f in self._active().items()}
+        return trust | self._train(len(rows))
+
+    def credit(self, episodes: Episodes) -> np.ndarray:
+        return self.continue_credit(episodes, [None] * len(episodes))[0]
+
+    def continue_credit(
+        self, pieces: Episodes, carries: Sequence[Any]
+    ) -> tuple[np.ndarray, list[Any]]:
+        before, after, new_carries = self._forecasts(pieces, [c or Carry() for c in carries])
+        return pieces.rewards + self.alpha * (after - before), new_carries
+
+    def explain(self, episode: Episodes) -> Mapping[str, np.ndarray]:
+        return {"forecast": self._forecasts(episode, [Carry()])[0]}
+
+    def state(self) -> saving.Arrays:
+        return saving.nest(
+            **{name: forecaster.state() for name, forecaster in self._forecasters.items()},
+            replay=self._replay.state(),
+            units=self._units.values,
+            steadiness=self._steadiness.values,
+            counts={
+                "episodes_seen": np.array(self._episodes_seen),
+                "steps_owed": self._steps_owed.copy(),
+            },
+        )
+
+    def restore(self, state: Mapping[str, np.ndarray]) -> None:
+        for name, forecaster in self._forecasters.items():
+            forecaster.restore(saving.part_of(state, name))
+        self._replay.restore(saving.part_of(state, "replay"), self.setting.device)
+        self._units.restore(saving.part_of(state, "units"))
+        self._steadiness.restore(saving.part_of(state, "steadiness"))
+        self._episodes_seen = int(state["counts/episodes_seen"])
+        self._steps_owed = state["counts/steps_owed"].copy()
+
+    def _active(self) -> dict[str, Forecaster]:
+        """The streams that vary between episodes and are no running score."""
+        is_steady = (
+            not self._steadiness or statistics.correlation(self._steadiness) > STEADY_CORRELATION
+        )
+        return {
+            name: forecaster
+            for name, forecaster in self._forecasters.items()
+            if forecaster.scale > 0 and not (name == "earlier" and is_steady)
+        }
+
+    def _update_statistics(
+        self, rows: Tensor, episodes: Episodes, targets: Mapping[str, np.ndarray]
+    ) -> None:
+        share, lifetime_share = (
+            len(episodes) / n for n in (len(self._replay), self._episodes_seen)
+        )
+        mean_rows = self._units.add(rows, episodes, share)
+        for name, forecaster in self._forecasters.items():
+            forecaster.observe(episodes, targets[name], mean_rows, share, lifetime_share)
+            forecaster.adapt(*self._units.current())
+        pairs = np.flatnonzero(episodes.time + 2 < episodes.per_step(episodes.lengths))
+        if len(pairs):
+            moments = statistics.pair_moments(episodes.rewards[pairs], episodes.rewards[pairs + 1])
+            self._steadiness.update(share, **moments)
+
+    def _train(self, new_steps: int) -> dict[str, float]:
+        active, losses = self._active(), []
+        for column, name in enumerate(STREAMS):
+            if name not in active:
+                continue
+            share = STREAMS[name] / sum(STREAMS[other] for other in active)
+            self._steps_owed[column] += self.passes * share * new_steps
+            baseline = active[name].baseline_table()
+            while self._steps_owed[column] >= min(self.batch_steps, self._replay.steps):
+                batch = self._replay.sample(self.batch_steps, self._rng)
+                rows, targets = batch[:, : -len(STREAMS)], batch[:, column - len(STREAMS)]
+                losses.append(active[name].train(rows, targets, baseline))
+                self._steps_owed[column] -= len(batch)
+        return {"loss": torch.stack(losses).mean().item()} if losses else {}
+
+    def _forecasts(
+        self, pieces: Episodes, carries: Sequence[Carry]
+    ) -> tuple[np.ndarray, np.ndarray, list[Carry]]:
+        """(N,) F before and after each step, and each piece's carry."""
+        # A piece has one row more than steps: its last observation's.
+        first_rows = pieces.starts + np.arange(len(pieces))
+        last_rows = first_rows + pieces.lengths
+        offsets = np.array([carry.time for carry in carries]) - first_rows
+        time = np.arange(last_rows[-1] + 1) + np.repeat(offsets, pieces.lengths + 1)
+        forecasts, memories = np.zeros(len(time)), {}
+        if active := self._active():
+            rows = scoring_rows(self.setting, pieces, time)
+            is_first = torch.zeros(len(rows), dtype=torch.bool, device=rows.device)
+            is_first[first_rows] = True
+        for name, forecaster in active.items():
+            resumed = {
+                r: c.memories[name]
+                for r, c in zip(first_rows, carries, strict=True)
+                if name in c.memories
+            }
+            forecast, memory = forecaster.forecast(rows, time, is_first, resumed)
+            forecasts += forecast
+            memories[name] = memory[last_rows]
+        # What was forecast then, not what the weights would say now, so that the sum telescopes.
+        promised = np.array([carry.forecast for carry in carries])
+        forecasts[first_rows] = np.where(np.isnan(promised), forecasts[first_rows], promised)
+        forecasts[last_rows[pieces.finished]] = 0
+        new_carries = [
+            Carry(time[row], forecasts[row], {name: memory[b] for name, memory in memories.items()})
+            for b, row in enumerate(last_rows)
+        ]
+        return np.delete(forecasts, last_rows), np.delete(forecasts, first_rows), new_carries
+
+
+def rewards_ahead(episodes: Episodes) -> dict[str, np.ndarray]:
+    """(N,) for each stream, the sum of its rewards from each step on."""
+    earlier = episodes.rewards.astype(np.float64)
+    final = episodes.per_step(earlier[episodes.ends])
+    earlier[episodes.ends] = 0
+    return {"final": final, "earlier": episodes.sum_ahead(earlier)}

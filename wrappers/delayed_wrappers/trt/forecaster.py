@@ -1,0 +1,128 @@
+"""Learns to forecast one stream of rewards: baseline(t) + trust x scale x network(history)."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from delayed_plugins import Episodes
+from delayed_wrappers.nets import state as saving
+from delayed_wrappers.trt import statistics
+from delayed_wrappers.trt.network import ForecastNetwork
+from delayed_wrappers.trt.statistics import Averages, ratio
+
+# Loose, because a tight limit would mute the rare batches that hold a large payout.
+MAX_GRAD_NORM = 5.0
+
+
+class Forecaster:
+    """The reward still to come in one stream.
+
+    The baseline is the mean at each time step, so the network is left with what the history
+    adds. Trust is how much of that held on episodes it had not yet seen: a network that only
+    memorises noise is turned down to nothing.
+    """
+
+    def __init__(
+        self, network: ForecastNetwork, learning_rate: float, rng: np.random.Generator
+    ) -> None:
+        self.network, self._rng = network, rng
+        self._device = network.gain.device
+        self._optimizer = torch.optim.Adam(
+            network.parameters(), learning_rate, betas=(0.9, 0.99), fused=True
+        )
+        self._targets, self._links, self._skill = Averages(), Averages(), Averages()
+
+    @property
+    def scale(self) -> float:
+        """The targets' spread around the baseline. At 0 there is nothing to forecast."""
+        return float(np.sqrt(self._targets["variance"])) if self._targets else 0.0
+
+    @property
+    def trust(self) -> float:
+        if not self._skill:
+            return 0.0
+        slope = ratio(self._skill["agreement"], self._skill["boldness"])
+        return float(np.clip(2 * slope, 0, 1))  # from a slope of 1/2, it beats the baseline
+
+    def baseline(self, time: np.ndarray) -> np.ndarray:
+        means = ratio(self._targets["total_by_time"], self._targets["count_by_time"])
+        return means[np.minimum(time, len(means) - 1)]
+
+    @torch.no_grad()
+    def judge(self, rows: Tensor, episodes: Episodes, targets: np.ndarray, share: float) -> None:
+        """Update the trust on episodes that the network has not been trained on."""
+        if self.scale > 0:
+            outputs, _ = self.network(rows, rows[:, -1] == 0)
+            guess = self.scale * outputs.cpu().numpy().astype(np.float64)
+            truth = targets - self.baseline(episodes.time)
+            self._skill.update(share, agreement=np.mean(guess * truth), boldness=np.mean(guess**2))
+
+    def observe(
+        self,
+        episodes: Episodes,
+        targets: np.ndarray,
+        mean_rows: np.ndarray,
+        share: float,
+        lifetime_share: float,
+    ) -> None:
+        """Update the baseline, the scale, and each feature's link with the stream's total."""
+        self._targets.update(
+            share,
+            total_by_time=np.bincount(episodes.time, targets) / len(episodes),
+            count_by_time=np.bincount(episodes.time) / len(episodes),
+        )
+        errors = np.mean((targets - self.baseline(episodes.time)) ** 2)
+        is_rounding = errors < 1e-10 * np.mean(targets**2)
+        # Over the whole lifetime, because a change of scale changes what the weights mean.
+        self._targets.update(lifetime_share, variance=0.0 if is_rounding else errors)
+        self._links.update(share, **statistics.pair_moments(mean_rows, targets[episodes.starts]))
+
+    def adapt(self, centre: np.ndarray, spread: np.ndarray, length: float) -> None:
+        """Tell the network the features' units, and which to favour."""
+        gain = statistics.relevance(statistics.correlation(self._links))
+        # Clocks read the same in every episode: they correlate with nothing, yet say when to act.
+        gain[statistics.variance(self._links["x"], self._links["xx"]) == 0] = 1
+        gain[self.network.observation_width :] = 1  # the action and the time
+        self.network.centre.copy_(torch.as_tensor(centre))
+        self.network.gain.copy_(torch.as_tensor(ratio(gain, spread)))
+        self.network.length.fill_(length)
+
+    def train(self, rows: Tensor, targets: Tensor, baseline: Tensor) -> Tensor:
+        """One gradient step on whole episodes; `baseline` is by time step. Returns the loss."""
+        time = rows[:, -1].long()
+        outputs, _ = self.network(rows, time == 0)
+        loss = (outputs - (targets - baseline[time]) / self.scale).square().mean()
+        self._optimizer.zero_grad()
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(self.network.parameters(), MAX_GRAD_NORM, foreach=True)
+        self._optimizer.step()
+        return loss.detach()
+
+    def baseline_table(self) -> Tensor:
+        every_time = np.arange(len(self._targets["count_by_time"]))
+        return torch.as_tensor(self.baseline(every_time), dtype=torch.float32, device=self._device)
+
+    @torch.no_grad()
+    def forecast(
+        self, rows: Tensor, time: np.ndarray, is_first: Tensor, carried: Mapping[int, Tensor]
+    ) -> tuple[np.ndarray, Tensor]:
+        """(R,) forecasts in the reward's units, and the network's memory at each row."""
+        outputs, memory = self.network(rows, is_first, carried)
+        return self.baseline(time) + self.trust * self.scale * outputs.cpu().numpy(), memory
+
+    def state(self) -> saving.Arrays:
+        return saving.nest(
+            training=saving.training_state(self.network, self._optimizer, self._rng),
+            **{name: averages.values for name, averages in self._averages().items()},
+        )
+
+    def restore(self, state: Mapping[str, np.ndarray]) -> None:
+        training = saving.part_of(state, "training")
+        saving.restore_training(training, self.network, self._optimizer, self._rng)
+        for name, averages in self._averages().items():
+            averages.restore(saving.part_of(state, name))
+
+    def _averages(self) -> dict[str, Averages]:
+        return {"targets": self._targets, "links": self._links, "skill": self._skill}
