@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from tyro.conf import DisallowNone
+
 from delayed_baselines.arguments import Integer, OptionalInteger, OptionalNumber, Pairs, options_of
 from delayed_plugins import ENVS, LEARNERS, METHODS, PluginError
 
@@ -44,7 +46,7 @@ def train(
     algo_kwargs: Pairs = (),
     method_kwargs: Pairs = (),
     policy: str | None = None,
-    normalize_reward: bool | None = None,
+    normalize_reward: DisallowNone[bool | None] = None,
     delay_reward: bool = False,
     score: str | None = None,
     solved: OptionalNumber = None,

@@ -70,7 +70,8 @@ def test_the_example_installs_and_trains_from_the_command_line(tmp_path):
     run_python(
         pip, "install", "--no-deps", "--no-build-isolation", "--no-index", "--target", site, example
     )
-    program = f"import runpy; runpy.run_path({str(Path(sys.executable).with_name('delayed-envs'))!r}, run_name='__main__')"
+    script = Path(sys.executable).with_name("delayed-envs")
+    program = f"import runpy; runpy.run_path({str(script)!r}, run_name='__main__')"
     arguments = "train KeyGifts-v0 --method spread-back --method-kwargs share=0.5 --steps 4800"
     run_python(program, *arguments.split(), "--out", out, PYTHONPATH=site)
     assert "delayed-envs-example" in (out / "versions.json").read_text()

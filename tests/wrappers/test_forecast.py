@@ -1,6 +1,7 @@
 """The default TRT's credit on toy tasks. Under a coin-flipping policy the answers are exact."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 import gymnasium as gym
 import numpy as np
@@ -109,7 +110,7 @@ def test_credit_needs_neither_later_steps_nor_other_episodes(noisy):
             [None],
             [],
         )
-        for start, stop in zip(cuts[:-1], cuts[1:], strict=True):
+        for start, stop in pairwise(cuts):
             credit, carries = method.continue_credit(piece(episodes[b], start, stop), carries)
             parts.append(credit)
         np.testing.assert_allclose(np.concatenate(parts), together[b, :length], atol=1e-5)

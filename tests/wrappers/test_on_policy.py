@@ -182,6 +182,7 @@ def test_the_wrapper_stands_in_for_the_agent():
     agent = TRTWrapper(A2C("MlpPolicy", Levers(), seed=0)).learn(105)
     agent.ent_coef = 0.25
     assert agent.agent.ent_coef == 0.25 and agent.num_timesteps == 105
+    agent.predict(np.zeros(3))  # SB3 cannot copy a policy straight after a gradient step
     twin = copy.deepcopy(agent)
     twin.learn(50, reset_num_timesteps=False)
     assert (agent.num_timesteps, twin.num_timesteps) == (105, 155)

@@ -20,7 +20,8 @@ from delayed_wrappers.trt.statistics import Averages
 
 # Each stream's share of the training, when both have something to forecast.
 STREAMS = {"final": 3, "earlier": 1}
-# Rewards this much like the step before's are a running score, which any learner handles.
+# Distractors' noise can dwarf a payout, so a forecast of them must prove itself first.
+CAUTION = {"final": 0.0, "earlier": 2.0}
 STEADY_CORRELATION = 0.5
 TRUST_EPISODES = 64
 
@@ -72,7 +73,9 @@ class ForecastTRT(CreditMethod):
         with saving.seeded_torch(self._rng):
             networks = [ForecastNetwork(seen, width, self.hidden) for _ in STREAMS]
         self._forecasters = {
-            name: Forecaster(network.to(setting.device), self.learning_rate, self._rng)
+            name: Forecaster(
+                network.to(setting.device), self.learning_rate, CAUTION[name], self._rng
+            )
             for name, network in zip(STREAMS, networks, strict=True)
         }
         self._replay = EpisodeReplay(
@@ -130,9 +133,7 @@ class ForecastTRT(CreditMethod):
 
     def _active(self) -> dict[str, Forecaster]:
         """The streams that vary between episodes and are no running score."""
-        is_steady = (
-            not self._steadiness or statistics.correlation(self._steadiness) > STEADY_CORRELATION
-        )
+        is_steady = not self._steadiness or is_running_score(self._steadiness)
         return {
             name: forecaster
             for name, forecaster in self._forecasters.items()
@@ -209,3 +210,9 @@ def rewards_ahead(episodes: Episodes) -> dict[str, np.ndarray]:
     final = episodes.per_step(earlier[episodes.ends])
     earlier[episodes.ends] = 0
     return {"final": final, "earlier": episodes.sum_ahead(earlier)}
+
+
+def is_running_score(neighbours: Averages) -> bool:
+    """Whether rewards are constant or much like the step before's, which any learner handles."""
+    varies = any(statistics.variance(neighbours[n], neighbours[n + n]) for n in "xy")
+    return not varies or bool(statistics.correlation(neighbours) > STEADY_CORRELATION)

@@ -21,13 +21,18 @@ class Forecaster:
 
     The baseline is the mean at each time step, so the network is left with what the history
     adds. Trust is how much of that held on episodes it had not yet seen: a network that only
-    memorises noise is turned down to nothing.
+    memorises noise is turned down to nothing. `caution` is the standard errors of that evidence
+    which do not count.
     """
 
     def __init__(
-        self, network: ForecastNetwork, learning_rate: float, rng: np.random.Generator
+        self,
+        network: ForecastNetwork,
+        learning_rate: float,
+        caution: float,
+        rng: np.random.Generator,
     ) -> None:
-        self.network, self._rng = network, rng
+        self.network, self._caution, self._rng = network, caution, rng
         self._device = network.gain.device
         self._optimizer = torch.optim.Adam(
             network.parameters(), learning_rate, betas=(0.9, 0.99), fused=True
@@ -43,7 +48,8 @@ class Forecaster:
     def trust(self) -> float:
         if not self._skill:
             return 0.0
-        slope = ratio(self._skill["agreement"], self._skill["boldness"])
+        doubt = self._caution * np.sqrt(self._skill["agreement_noise"])
+        slope = ratio(self._skill["agreement"] - doubt, self._skill["boldness"])
         return float(np.clip(2 * slope, 0, 1))  # from a slope of 1/2, it beats the baseline
 
     def baseline(self, time: np.ndarray) -> np.ndarray:
@@ -57,7 +63,13 @@ class Forecaster:
             outputs, _ = self.network(rows, rows[:, -1] == 0)
             guess = self.scale * outputs.cpu().numpy().astype(np.float64)
             truth = targets - self.baseline(episodes.time)
-            self._skill.update(share, agreement=np.mean(guess * truth), boldness=np.mean(guess**2))
+            agreements = np.add.reduceat(guess * truth, episodes.starts)
+            self._skill.update(
+                share,
+                agreement=agreements.mean(),
+                agreement_noise=np.mean(agreements**2) * min(share, 1) / len(episodes),
+                boldness=np.sum(guess**2) / len(episodes),
+            )
 
     def observe(
         self,

@@ -17,7 +17,10 @@ def training_rows(setting: Setting, episodes: Episodes) -> Tensor:
     seen = encode(setting.observation_space, episodes.observations, setting.device)
     done = encode(setting.action_space, episodes.actions, setting.device).roll(1, 0)
     done[episodes.starts] = 0
-    return torch.cat([seen, done, torch.as_tensor(episodes.time).to(seen)[:, None]], 1)
+    rows = torch.cat([seen, done, torch.as_tensor(episodes.time).to(seen)[:, None]], 1)
+    if not rows.ravel().dot(rows.ravel()).isfinite():
+        raise ValueError("An observation or action is NaN, infinite or too large to square.")
+    return rows
 
 
 def scoring_rows(setting: Setting, pieces: Episodes, time: np.ndarray) -> Tensor:
@@ -42,8 +45,6 @@ class RowUnits(Averages):
         sums = rows.new_zeros(len(episodes), rows.shape[1]).index_add_(0, owners, rows)
         summary = torch.cat([torch.stack([rows.amin(0), rows.amax(0), rows.square().sum(0)]), sums])
         low, high, squares, *totals = summary.cpu().numpy().astype(np.float64)
-        if not np.isfinite(squares).all():
-            raise ValueError("An observation or action is NaN, infinite or beyond 1e17.")
         self.values["low"] = np.minimum(low, self.values.get("low", low))
         self.values["high"] = np.maximum(high, self.values.get("high", high))
         length = episodes.lengths.mean()

@@ -1,0 +1,53 @@
+"""Prints one batched peer's steps a second: `python peers.py envpool|navix`.
+
+It imports nothing of ours, so it runs in the peers' own virtual environment.
+"""
+
+import sys
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+BATCH = 256
+
+
+def best_rate(step: Callable[[Any], Any], actions: Sequence[Any] | np.ndarray) -> float:
+    """Calls a second of CPU time, in the best of five passes; the first also warms up."""
+    seconds = []
+    for _ in range(5):
+        start = time.process_time()
+        for action in actions:
+            step(action)
+        seconds.append(time.process_time() - start)
+    return len(actions) / min(seconds)
+
+
+def envpool_rate(actions: np.ndarray) -> float:
+    import envpool
+
+    envs = envpool.make_gymnasium("MiniGrid-DoorKey-8x8-v0", num_envs=BATCH, num_threads=1)
+    envs.reset()
+    return BATCH * best_rate(envs.step, actions)
+
+
+def navix_rate(actions: np.ndarray) -> float:
+    """Navix at its best: all the steps in one compiled scan."""
+    import jax
+    import navix
+
+    env = navix.make("Navix-DoorKey-8x8-v0", observation_fn=navix.observations.symbolic_first_person)
+    start = jax.vmap(env.reset)(jax.random.split(jax.random.PRNGKey(0), BATCH))
+
+    def step(timestep: Any, batch: Any) -> tuple[Any, Any]:
+        timestep = jax.vmap(env.step)(timestep, batch)
+        return timestep, timestep.observation
+
+    scan = jax.jit(lambda batches: jax.lax.scan(step, start, batches)[1])
+    return actions.size * best_rate(lambda batches: scan(batches).block_until_ready(), [actions])
+
+
+if __name__ == "__main__":
+    rate = {"envpool": envpool_rate, "navix": navix_rate}[sys.argv[1]]
+    print(rate(np.random.default_rng(0).integers(7, size=(640, BATCH), dtype=np.int32)))
