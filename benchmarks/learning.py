@@ -67,10 +67,20 @@ KEY_GIFTS = RunConfig("KeyGifts-v0", steps=500_000, score="phase3_reward", solve
 SEALED = replace(
     KEY_GIFTS, env="KeyGiftsSealed-v0", env_kwargs={"delay": 100, "gift_reward": (0, 10)}
 )
-UMBRELLA = RunConfig("umbrella:Umbrella-v0", steps=300_000, score="is_success", solved=0.9)
+CARTPOLE = RunConfig("CartPole-v1", steps=200_000, delay_reward=True, solved=475.0)
 EXPERIMENTS = {
     "key-gifts": Experiment(KEY_GIFTS, ppo_arms(150)),
     "sealed": Experiment(SEALED, ppo_arms(200)),
+    "cartpole": Experiment(
+        CARTPOLE,
+        [
+            # The clock in the observation lets a critic see the payout coming, so lambda < 1 works.
+            Arm(
+                "PPO", "none", {**PPO, "n_steps": [128], **UNDISCOUNTED, "gae_lambda": [0.95, 1.0]}
+            ),
+            Arm("PPO + TRT", "trt", {**PPO, "n_steps": [128], **TRANSPORTED}),
+        ],
+    ),
     "sealed-a2c": Experiment(
         replace(SEALED, algo="a2c", steps=1_000_000),
         [

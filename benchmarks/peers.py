@@ -37,7 +37,9 @@ def navix_rate(actions: np.ndarray) -> float:
     import jax
     import navix
 
-    env = navix.make("Navix-DoorKey-8x8-v0", observation_fn=navix.observations.symbolic_first_person)
+    env = navix.make(
+        "Navix-DoorKey-8x8-v0", observation_fn=navix.observations.symbolic_first_person
+    )
     start = jax.vmap(env.reset)(jax.random.split(jax.random.PRNGKey(0), BATCH))
 
     def step(timestep: Any, batch: Any) -> tuple[Any, Any]:

@@ -1,7 +1,7 @@
 """The default TRT's credit on toy tasks. Under a coin-flipping policy the answers are exact."""
 
 from dataclasses import replace
-from itertools import pairwise
+from itertools import islice, pairwise
 
 import gymnasium as gym
 import numpy as np
@@ -153,6 +153,18 @@ def test_the_scan_equals_a_loop_and_has_the_right_gradient(steps):
 )
 def test_the_replay_keeps_the_newest_episodes_within_its_limits(limits, kept):
     replay = EpisodeReplay(*limits)
-    replay.add(torch.arange(20.0).repeat_interleave(10)[:, None].expand(-1, 100), [10] * 20)
-    sample = replay.sample(10**6, np.random.default_rng(0))
+    replay.add(
+        torch.arange(20.0).repeat_interleave(10)[:, None].expand(-1, 100),
+        [10] * 20,
+        np.zeros((20, 1)),
+    )
+    sample, _ = next(replay.batches(10**6, 0, np.random.default_rng(0)))
     assert sorted(sample[::10, 0].tolist()) == list(range(20 - kept, 20))
+
+
+def test_a_rare_surprise_is_in_every_batch_and_the_weights_undo_that():
+    replay, payoffs = EpisodeReplay(100, 1, 1e9), np.eye(100)[17]
+    replay.add(torch.tensor(payoffs)[:, None], [1] * 100, payoffs[:, None])
+    batches = replay.batches(4, 0, np.random.default_rng(0))
+    means = [(rows[:, 0] * weights).mean() for rows, weights in islice(batches, 2000)]
+    assert min(means) > 0 and np.mean(means) == pytest.approx(0.01, rel=0.05)

@@ -1,7 +1,7 @@
 """A replay of encoded episodes, kept on the model's device and bounded in bytes."""
 
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import torch
@@ -20,32 +20,55 @@ class EpisodeReplay:
     def __init__(self, episodes: int, steps: int, max_bytes: float) -> None:
         self._wanted_episodes, self._wanted_steps, self._max_bytes = episodes, steps, max_bytes
         self._episodes: deque[Tensor] = deque()
+        self._priorities: deque[list[float]] = deque()
         self.nbytes = self.steps = 0
 
     def __len__(self) -> int:
         return len(self._episodes)
 
-    def add(self, rows: Tensor, lengths: Sequence[int]) -> None:
-        for episode in rows.split(list(lengths)):
+    def add(self, rows: Tensor, lengths: Sequence[int], priorities: np.ndarray) -> None:
+        """Add packed episodes, with (B, K) priorities: a column for each of K readers."""
+        for episode, priority in zip(rows.split(list(lengths)), priorities.tolist(), strict=True):
             self._episodes.append(episode.clone())  # a view would keep its whole batch alive
+            self._priorities.append(priority)
             self._count(episode, +1)
             while len(self) > 1 and self._is_overfull():
                 self._count(self._episodes.popleft(), -1)
+                self._priorities.popleft()
 
-    def sample(self, steps: int, rng: np.random.Generator) -> Tensor:
-        """Different episodes, drawn evenly and packed end to end, with about `steps` rows."""
+    def batches(
+        self, steps: int, column: int, rng: np.random.Generator
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """Endless batches of about `steps` rows of whole episodes, and a weight for each row.
+
+        Half the draws are even and half follow the priorities. The weights undo that, so a
+        weighted mean estimates the plain one, only with rare episodes present in every batch.
+        """
+        priorities = np.array([priority[column] for priority in self._priorities])
+        odds = (1 + priorities / priorities.mean()) / 2 if priorities.any() else priorities + 1
+        bounds = np.cumsum(odds)
+        episodes = list(self._episodes)
         count = min(-(-steps * len(self) // self.steps), len(self))
-        return torch.cat([self._episodes[i] for i in rng.choice(len(self), count, replace=False)])
+        while True:
+            marks = (np.arange(count) + rng.random(count)) * (bounds[-1] / count)  # stratified
+            drawn = np.searchsorted(bounds, marks).clip(max=len(self) - 1)
+            rows = [episodes[index] for index in drawn]
+            weights = np.repeat(1 / odds[drawn], [len(episode) for episode in rows])
+            yield torch.cat(rows), torch.as_tensor(weights).to(rows[0])
 
     def state(self) -> dict[str, np.ndarray]:
         if not self._episodes:
             return {}
-        rows = torch.cat(list(self._episodes)).cpu().numpy()
-        return {"rows": rows, "lengths": np.array([len(episode) for episode in self._episodes])}
+        return {
+            "rows": torch.cat(list(self._episodes)).cpu().numpy(),
+            "lengths": np.array([len(episode) for episode in self._episodes]),
+            "priorities": np.array(self._priorities),
+        }
 
     def restore(self, state: Mapping[str, np.ndarray], device: str) -> None:
         if state:
-            self.add(torch.as_tensor(state["rows"], device=device), state["lengths"].tolist())
+            rows = torch.as_tensor(state["rows"], device=device)
+            self.add(rows, state["lengths"].tolist(), state["priorities"])
 
     def _is_overfull(self) -> bool:
         has_enough = len(self) > self._wanted_episodes and self.steps > self._wanted_steps

@@ -48,7 +48,7 @@ class ForecastTRT(CreditMethod):
     alpha: float = 1.0
     """The share of the forecast reward that is moved."""
     hidden: int = 32
-    learning_rate: float = 8e-3
+    learning_rate: float = 0.01
     passes: float = 8.0
     """Steps replayed for each new one."""
     batch_steps: int = 1200
@@ -89,11 +89,15 @@ class ForecastTRT(CreditMethod):
         rows = training_rows(self.setting, episodes)
         targets = rewards_ahead(episodes)
         self._episodes_seen += len(episodes)
-        for name, forecaster in self._active().items():
-            trust_share = len(episodes) / min(self._episodes_seen, TRUST_EPISODES)
-            forecaster.judge(rows, episodes, targets[name], trust_share)
+        trust_share = len(episodes) / min(self._episodes_seen, TRUST_EPISODES)
+        errors = [
+            f.judge(rows, episodes, targets[name], trust_share)
+            for name, f in self._forecasters.items()
+        ]
         columns = torch.as_tensor(np.stack(list(targets.values()), 1)).to(rows)
-        self._replay.add(torch.cat([rows, columns], 1), episodes.lengths.tolist())
+        self._replay.add(
+            torch.cat([rows, columns], 1), episodes.lengths.tolist(), np.stack(errors, 1)
+        )
         self._update_statistics(rows, episodes, targets)
         trust = {f"trust_{name}": f.trust for name, f in self._active().items()}
         return trust | self._train(len(rows))
@@ -163,10 +167,11 @@ class ForecastTRT(CreditMethod):
             share = STREAMS[name] / sum(STREAMS[other] for other in active)
             self._steps_owed[column] += self.passes * share * new_steps
             baseline = active[name].baseline_table()
+            batches = self._replay.batches(self.batch_steps, column, self._rng)
             while self._steps_owed[column] >= min(self.batch_steps, self._replay.steps):
-                batch = self._replay.sample(self.batch_steps, self._rng)
+                batch, weights = next(batches)
                 rows, targets = batch[:, : -len(STREAMS)], batch[:, column - len(STREAMS)]
-                losses.append(active[name].train(rows, targets, baseline))
+                losses.append(active[name].train(rows, targets, weights, baseline))
                 self._steps_owed[column] -= len(batch)
         return {"loss": torch.stack(losses).mean().item()} if losses else {}
 

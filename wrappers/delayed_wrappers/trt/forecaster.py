@@ -57,12 +57,14 @@ class Forecaster:
         return means[np.minimum(time, len(means) - 1)]
 
     @torch.no_grad()
-    def judge(self, rows: Tensor, episodes: Episodes, targets: np.ndarray, share: float) -> None:
-        """Update the trust on episodes that the network has not been trained on."""
+    def judge(
+        self, rows: Tensor, episodes: Episodes, targets: np.ndarray, share: float
+    ) -> np.ndarray:
+        """Update the trust on unseen episodes, and return (B,) their mean squared errors."""
+        truth = targets - self.baseline(episodes.time) if self._targets else targets
         if self.scale > 0:
             outputs, _ = self.network(rows, rows[:, -1] == 0)
             guess = self.scale * outputs.cpu().numpy().astype(np.float64)
-            truth = targets - self.baseline(episodes.time)
             agreements = np.add.reduceat(guess * truth, episodes.starts)
             self._skill.update(
                 share,
@@ -70,6 +72,8 @@ class Forecaster:
                 agreement_noise=np.mean(agreements**2) * min(share, 1) / len(episodes),
                 boldness=np.sum(guess**2) / len(episodes),
             )
+            truth = truth - guess
+        return np.add.reduceat(truth**2, episodes.starts) / episodes.lengths
 
     def observe(
         self,
@@ -101,11 +105,11 @@ class Forecaster:
         self.network.gain.copy_(torch.as_tensor(ratio(gain, spread)))
         self.network.length.fill_(length)
 
-    def train(self, rows: Tensor, targets: Tensor, baseline: Tensor) -> Tensor:
+    def train(self, rows: Tensor, targets: Tensor, weights: Tensor, baseline: Tensor) -> Tensor:
         """One gradient step on whole episodes; `baseline` is by time step. Returns the loss."""
         time = rows[:, -1].long()
         outputs, _ = self.network(rows, time == 0)
-        loss = (outputs - (targets - baseline[time]) / self.scale).square().mean()
+        loss = (weights * (outputs - (targets - baseline[time]) / self.scale).square()).mean()
         self._optimizer.zero_grad()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(self.network.parameters(), MAX_GRAD_NORM, foreach=True)

@@ -6,7 +6,7 @@ import numpy as np
 
 # The summed variance left to the features that show no link with the payout.
 BACKGROUND_VARIANCE = 0.6
-POWER = 3
+TOP_GAIN, POWER = 3.0, 3
 
 
 class Averages:
@@ -60,14 +60,14 @@ def correlation(moments: Averages) -> np.ndarray:
 
 
 def relevance(correlations: np.ndarray) -> np.ndarray:
-    """(D,) a gain for each feature: about 1 for the best correlated, and a floor for the rest.
+    """(D,) a gain for each feature: highest for the best correlated, and a floor for the rest.
 
     The first few payouts fit many features equally well. This prior for a sparse cause makes the
     network try the likeliest first. The floor falls as features get more numerous.
 
     >>> relevance(np.array([0.8, -0.4] + [0.0] * 238))[:3]
-    array([1.05 , 0.175, 0.05 ])
+    array([3.05 , 0.425, 0.05 ])
     """
     strength = np.abs(correlations) ** POWER
     floor = min(1.0, np.sqrt(BACKGROUND_VARIANCE / len(strength)))
-    return floor + ratio(strength, np.full_like(strength, strength.max()))
+    return floor + TOP_GAIN * ratio(strength, np.full_like(strength, strength.max()))
