@@ -7,8 +7,7 @@ from statistics import fmean
 import tyro
 from stable_baselines3.common.vec_env import VecNormalize
 
-from delayed_baselines.building import make_agent, make_envs
-from delayed_baselines.commands import tune_torch
+from delayed_baselines.building import make_agent, make_envs, tune_torch
 from delayed_baselines.config import RunConfig
 from delayed_baselines.metrics import LearningCurve
 from delayed_baselines.presets import configure

@@ -39,6 +39,12 @@ PUBLISHED: Grid = {
     "method.threshold": [0.15, 0.05],
     "method.epochs": [1, 4],
 }
+# Plain PPO's winner at SB3's usual discount.
+USUAL: Grid = {
+    **{name: values[:1] for name, values in PPO.items()},
+    **{"learning_rate": [1.5e-3], "clip_range": [0.4], "n_steps": [150]},
+    **{"gamma": [0.99], "gae_lambda": [0.95], "normalize_reward": [True]},
+}
 
 
 @dataclass(frozen=True)
@@ -52,6 +58,8 @@ class Arm:
 class Experiment:
     base: RunConfig
     arms: Sequence[Arm]
+    tuning_seeds: int = 6
+    report_seeds: range = range(5)
 
 
 def ppo_arms(episode_steps: int) -> list[Arm]:
@@ -69,8 +77,9 @@ SEALED = replace(
 )
 CARTPOLE = RunConfig("CartPole-v1", steps=200_000, delay_reward=True, solved=475.0)
 EXPERIMENTS = {
-    "key-gifts": Experiment(KEY_GIFTS, ppo_arms(150)),
-    "sealed": Experiment(SEALED, ppo_arms(200)),
+    "key-gifts": Experiment(KEY_GIFTS, [*ppo_arms(150), Arm("PPO, gamma 0.99", "none", USUAL)]),
+    "sealed": Experiment(SEALED, ppo_arms(200)[:2], 12, range(10, 20)),
+    "sealed-published": Experiment(SEALED, ppo_arms(200)[2:]),
     "cartpole": Experiment(
         CARTPOLE,
         [
@@ -107,21 +116,20 @@ def main(
     names: tuple[str, ...] = tuple(EXPERIMENTS),
     /,
     methods: tuple[str, ...] = ("none", "trt", "trt-published"),
-    seeds: int = 5,
     workers: int = 2,
     cache: Path = Path("runs/benchmark-cache"),
 ) -> None:
-    """Tune on seeds 100 to 105, then report on seeds from 0. Clear the cache after code changes."""
+    """Tune on seeds from 100, then report on others. Clear the cache after code changes."""
     pool = Pool(workers, cache)
     for name in names:
         experiment = EXPERIMENTS[name]
         print(f"\n{name}\n| Learner | Solved | Thousand frames | Seconds | Each seed |")
         for arm in (arm for arm in experiment.arms if arm.method in methods):
             base = replace(experiment.base, method=arm.method)
-            best = tune(pool, base, arm.grid)
+            best = tune(pool, base, arm.grid, experiment.tuning_seeds)
             # Twice the tuning runs' budget, so that a slow seed gets a figure.
             final = replace(with_settings(base, best), steps=2 * base.steps)
-            results = pool.run(replace(final, seed=seed) for seed in range(seeds))
+            results = pool.run(replace(final, seed=seed) for seed in experiment.report_seeds)
             print(row(arm.label, results, base.score), f"\n  tuned to {best}", flush=True)
 
 

@@ -11,8 +11,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from delayed_baselines.building import make_agent, make_envs
-from delayed_baselines.commands import tune_torch
+from delayed_baselines.building import make_agent, make_envs, tune_torch
 from delayed_baselines.config import RunConfig
 from delayed_baselines.metrics import LearningCurve
 from delayed_wrappers.files import atomic
@@ -21,7 +20,7 @@ Settings = Mapping[str, Any]
 Result = dict[str, Any]
 
 CANDIDATES, FINALISTS = 10, 3
-FIRST_SEEDS, SECOND_SEEDS = (100, 101), (102, 103, 104, 105)
+FIRST_TUNING_SEED = 100
 
 
 def until_solved(config: RunConfig) -> Result:
@@ -87,8 +86,11 @@ def candidates(grid: Mapping[str, Sequence[Any]]) -> list[Settings]:
     return [start, *(start | dict(changes[first::variants]) for first in range(variants))]
 
 
-def tune(pool: Pool, base: RunConfig, grid: Mapping[str, Sequence[Any]]) -> Settings:
-    """The best of 10 candidates: all on two seeds, then the best three on four more."""
+def tune(pool: Pool, base: RunConfig, grid: Mapping[str, Sequence[Any]], count: int) -> Settings:
+    """The best of 10 candidates: all run on two seeds, and the best three on `count`."""
+    seeds = range(FIRST_TUNING_SEED, FIRST_TUNING_SEED + count)
+    if all(len(values) == 1 for values in grid.values()):
+        return candidates(grid)[0]
 
     def ranked(entries: list[Settings], seeds: Sequence[int]) -> list[Settings]:
         configs = [with_settings(replace(base, seed=seed), e) for e in entries for seed in seeds]
@@ -96,8 +98,8 @@ def tune(pool: Pool, base: RunConfig, grid: Mapping[str, Sequence[Any]]) -> Sett
         means = [fmean(costs[i : i + len(seeds)]) for i in range(0, len(costs), len(seeds))]
         return [entries[index] for index in sorted(range(len(entries)), key=means.__getitem__)]
 
-    finalists = ranked(candidates(grid), FIRST_SEEDS)[:FINALISTS]
-    return ranked(finalists, FIRST_SEEDS + SECOND_SEEDS)[0]
+    finalists = ranked(candidates(grid), seeds[:2])[:FINALISTS]
+    return ranked(finalists, seeds)[0]
 
 
 def _cost(config: RunConfig, result: Result) -> float:

@@ -36,10 +36,12 @@ class DelayReward(gym.Wrapper, gym.utils.RecordConstructorArgs):
         self._ledger = _Ledger((), every)
         self._clock = _Clock(env.observation_space, _time_limit(env))
         self.observation_space = self._clock.space
+        self._last_cut = 0
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
+        self._warn_if_cut_from_outside()
         obs, info = self.env.reset(seed=seed, options=options)
         self._ledger.clear(True)
         return self._clock.add(obs, self._ledger.steps), info
@@ -50,6 +52,16 @@ class DelayReward(gym.Wrapper, gym.utils.RecordConstructorArgs):
         paid = float(self._ledger.record(float(reward), ended))
         info = info | {"dense_reward": float(reward)}
         return self._clock.add(obs, self._ledger.steps), paid, ended, False, info
+
+    def _warn_if_cut_from_outside(self) -> None:
+        """A wrapper cannot see those around it, but their time limit cuts at one step twice."""
+        cut = int(self._ledger.steps) if self._ledger.owed else 0
+        if cut > 1 and cut == self._last_cut:
+            gym.logger.warn(
+                f"Episodes are being reset after {cut} steps with their reward unpaid. "
+                "Put DelayReward outside the time limit: DelayReward(TimeLimit(env, steps))."
+            )
+        self._last_cut = cut
 
 
 class VectorDelayReward(VectorWrapper):
@@ -78,13 +90,18 @@ class VectorDelayReward(VectorWrapper):
         ended = terminated | truncated
         paid = self._ledger.record(rewards, ended)
         self._ledger.clear(self._restarting)  # their step was a reset, not a move
-        info = info | {"dense_reward": np.array(rewards), "_dense_reward": ~self._restarting}
+        is_final = ended & (self._mode is AutoresetMode.SAME_STEP)
+        is_plain = ~(self._restarting | is_final)
+        info = info | {"dense_reward": np.where(is_plain, rewards, 0.0), "_dense_reward": is_plain}
         if self._mode is AutoresetMode.NEXT_STEP:
             self._restarting = ended.copy()
         elif self._mode is AutoresetMode.SAME_STEP:
             for index in np.flatnonzero(ended):
                 final_obs = info["final_obs"][index]
                 info["final_obs"][index] = self._clock.add(final_obs, self._ledger.steps[index])
+            if ended.any():
+                earned = {"dense_reward": np.where(ended, rewards, 0.0), "_dense_reward": ended}
+                info["final_info"] = info.get("final_info", {}) | earned
             self._ledger.clear(ended)
         return self._clock.add(obs, self._ledger.steps), paid, ended, np.zeros_like(ended), info
 

@@ -1,21 +1,23 @@
 """Turns a run's configuration into environments and an agent."""
 
+import os
 from functools import partial
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 import torch
-from stable_baselines3.common import env_util
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from delayed_baselines.config import RunConfig
-from delayed_envs import DelayReward
+from delayed_envs import DelayReward, Task
+from delayed_envs.core.single import TaskEnv
 from delayed_plugins import LEARNERS, Learner, check_options, check_range, unknown_name
 from delayed_wrappers import GridExtractor, make_vec_env, wrap
 
-MAX_LOOPED_ENVS = 10_000
+# Ranges that SB3 leaves unchecked.
+RANGES = {"gamma": (0, 1), "gae_lambda": (0, 1), "n_steps": (1, 10**7), "n_epochs": (1, 10**4)}
 # The options of a learner that a run's own fields set, and the flag for each.
 RUN_FIELDS = {
     "seed": "--seed",
@@ -36,17 +38,24 @@ def make_env(config: RunConfig, render_mode: str | None = None) -> gym.Env:
         env = gym.make(config.env, **options)
     except (TypeError, ImportError) as error:
         raise ValueError(f"Cannot make {config.env}: {error}") from error
+    if isinstance(env.observation_space, gym.spaces.Tuple):  # which SB3 cannot read
+        env = gym.wrappers.FlattenObservation(env)
     return DelayReward(env) if config.delay_reward else env
 
 
 def make_envs(config: RunConfig, n_envs: int) -> VecEnv:
-    """A batch of the run's task."""
+    """A batch of the run's task: compiled if it is a `Task` with nothing wrapped around it."""
     seed = env_seed(config.seed)
-    if config.delay_reward:
-        check_range("n_envs", n_envs, 1, MAX_LOOPED_ENVS)
-        return env_util.make_vec_env(partial(make_env, config), n_envs, seed)
-    make_env(config).close()  # for its plain messages
+    if task_of(config) is None or config.delay_reward:
+        return make_vec_env(partial(make_env, config), n_envs, seed)
     return make_vec_env(config.env, n_envs, seed, config.env_kwargs)
+
+
+def task_of(config: RunConfig) -> Task | None:
+    """A batch of one of the run's task, if it is a `Task`."""
+    env = make_env(config).unwrapped
+    env.close()
+    return env.task if isinstance(env, TaskEnv) else None
 
 
 def make_agent(config: RunConfig, envs: VecEnv) -> Learner:
@@ -56,7 +65,9 @@ def make_agent(config: RunConfig, envs: VecEnv) -> Learner:
     for name in options.keys() & RUN_FIELDS:
         raise ValueError(f"Set {name} with {RUN_FIELDS[name]}, not as a learner option.")
     check_options(learner, options, config.algo)
-    if config.env_kwargs.get("obs_mode") == "grid":
+    for name in options.keys() & RANGES:
+        check_range(name, options[name], *RANGES[name])
+    if getattr(task_of(config), "obs_mode", None) == "grid":
         extractor = {"features_extractor_class": GridExtractor}
         options["policy_kwargs"] = extractor | (options.get("policy_kwargs") or {})
     if config.normalize_reward:
@@ -65,10 +76,21 @@ def make_agent(config: RunConfig, envs: VecEnv) -> Learner:
     check_device(config.device)
     try:
         agent = learner(policy, envs, seed=config.seed, device=config.device, **options)
-    except (AssertionError, TypeError) as error:  # how SB3 rejects spaces and settings
+    except (
+        AssertionError,
+        NotImplementedError,
+        TypeError,
+    ) as error:  # how SB3 rejects spaces and settings
         raise ValueError(f"Cannot build {config.algo} on {config.env}: {error}") from error
     envs.seed(env_seed(config.seed))  # the learner has just reseeded them
     return wrap(agent, config.method, **config.method_kwargs)
+
+
+def tune_torch() -> None:
+    """Process-wide settings for small networks, which a library call must not make itself."""
+    if "OMP_NUM_THREADS" not in os.environ:
+        torch.set_num_threads(1)  # a seed's result then does not depend on the number of cores
+    torch.distributions.Distribution.set_default_validate_args(False)
 
 
 def env_seed(seed: int) -> int:

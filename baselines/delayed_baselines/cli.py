@@ -20,6 +20,7 @@ PROGRAM = "delayed-envs"
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return the exit status."""
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    sys.path.append("")  # for module:id beside the user; last, so that it shadows nothing
     name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     try:
         if name in ("-h", "--help"):
@@ -38,7 +39,13 @@ def _parse(name: str, arguments: list[str]) -> Any:
     if name not in COMMANDS:
         raise UsageError(unknown_name("command", name, COMMANDS))
     command = COMMANDS[name]
-    flags = {f"--{p.replace('_', '-')}" for p in inspect.signature(command).parameters}
+    first, *others = inspect.signature(command).parameters.values()
+    is_positional = first.kind is first.POSITIONAL_ONLY
+    if is_positional and (not arguments or arguments[0] == f"--{first.name}"):
+        raise UsageError(f"Give the {first.name} first: {PROGRAM} {name} {first.name.upper()} ...")
+    flags = {
+        f"--{p.name.replace('_', '-')}" for p in (others if is_positional else [first, *others])
+    }
     valid = {"--help", *flags, *(f"--no-{flag[2:]}" for flag in flags)}
     for word in arguments:
         flag = word.partition("=")[0].replace("_", "-")

@@ -4,12 +4,14 @@ import os
 import statistics
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from tyro.conf import DisallowNone
+from tyro.conf import DisallowNone, arg
 
 from delayed_baselines.arguments import Integer, OptionalInteger, OptionalNumber, Pairs, options_of
 from delayed_plugins import ENVS, LEARNERS, METHODS, PluginError
+
+RunFolder = Annotated[Path, arg(metavar="RUN")]
 
 
 def list_plugins(check: bool = False) -> int:
@@ -27,6 +29,7 @@ def list_plugins(check: bool = False) -> int:
             try:
                 if check or len(packages) > 1:
                     group.load(name)
+                    note += ": loads"
             except PluginError as error:
                 note, status = f"BROKEN: {error}", 1
             print(f"  {name:22}{note}")
@@ -34,7 +37,7 @@ def list_plugins(check: bool = False) -> int:
 
 
 def train(
-    env: str,
+    env: Annotated[str, arg(metavar="ENV")],
     /,
     algo: str = "ppo",
     method: str = "trt",
@@ -64,7 +67,7 @@ def train(
         out: The new folder. By default, the next free one under runs/.
         n_envs: Environments stepped together.
         env_kwargs: The environment's options, such as delay=100 gift_reward=0,10.
-        algo_kwargs: The learner's options, such as gamma=1 gae_lambda=1.
+        algo_kwargs: The learner's options, such as gamma=0.95 n_epochs=4.
         method_kwargs: The method's options, such as model=regression.
         policy: An SB3 policy name. By default it follows the observation space.
         normalize_reward: Scale rewards with SB3's VecNormalize.
@@ -79,9 +82,9 @@ def train(
         "algo_kwargs": options_of(algo_kwargs),
         "method_kwargs": options_of(method_kwargs),
     }
-    from delayed_baselines import presets, runs
+    from delayed_baselines import building, presets, runs
 
-    tune_torch()
+    building.tune_torch()
     config = presets.configure(
         env,
         algo,
@@ -113,7 +116,7 @@ def train(
 
 
 def evaluate(
-    run: Path,
+    run: RunFolder,
     /,
     episodes: Integer = 100,
     seed: Integer = 0,
@@ -141,7 +144,7 @@ def evaluate(
 
 
 def play(
-    target: str,
+    target: Annotated[str, arg(metavar="RUN_OR_ENV")],
     /,
     gif: Path | None = None,
     seed: Integer = 0,
@@ -181,7 +184,7 @@ def play(
 
 
 def explain(
-    run: Path,
+    run: RunFolder,
     /,
     out: Path | None = None,
     seed: Integer = 0,
@@ -202,25 +205,17 @@ def explain(
     opened = _open(run, seed, env_kwargs)
     found = explanation.explain(opened, deterministic)
     print(f"Episode: {_listed(found.result)}")
-    print(f"{'step':>6}{'reward':>10}{'credit':>10}  action")
+    if not len(found.top_steps):
+        print("The method moved no reward in this episode.")
     for step in found.top_steps:
-        print(
-            f"{step:6}{found.rewards[step]:10.2f}{found.credit[step]:10.2f}  {found.actions[step]}"
-        )
+        amounts = f"reward {found.rewards[step]:7.2f}, credit {found.credit[step]:7.2f}"
+        print(f"Step {step:4}: {amounts} for {found.actions[step]}")
     paths = explanation.save_explanation(found, out or opened.folder / f"explain-{seed}")
     print(f"Wrote {', '.join(map(str, paths))}")
 
 
-def tune_torch() -> None:
-    """Process-wide settings for small networks, which a library call must not make itself."""
-    import torch
-
-    if "OMP_NUM_THREADS" not in os.environ:
-        torch.set_num_threads(1)  # a seed's result then does not depend on the number of cores
-    torch.distributions.Distribution.set_default_validate_args(False)
-
-
 def _open(path: Path, seed: int, env_kwargs: Pairs) -> Any:
+    from delayed_baselines.building import tune_torch
     from delayed_baselines.runs import Run
 
     tune_torch()

@@ -14,6 +14,7 @@ from delayed_baselines.building import env_seed, make_env, make_envs
 from delayed_baselines.metrics import episode_result
 from delayed_baselines.runs import Run
 from delayed_plugins import CreditMethod, Episodes, check_range, map_observations
+from delayed_wrappers import make_vec_env
 
 MAX_EVAL_ENVS = 32
 
@@ -35,11 +36,14 @@ def steps(agent: Any, seed: int, deterministic: bool) -> Iterator[Step]:
     envs.seed(env_seed(seed) + 2**32)  # beyond every seed that training uses
     obs, memory, starts = envs.reset(), None, np.ones(envs.num_envs, bool)
     needs_masks = isinstance(getattr(agent, "agent", agent), MaskablePPO)
+    normalizer = agent.get_vec_normalize_env()
     lengths = np.zeros(envs.num_envs, int)
     while lengths.max() < CreditMethod.max_length:
         masks = {"action_masks": get_action_masks(envs)} if needs_masks else {}
         actions, memory = agent.predict(obs, memory, starts, deterministic=deterministic, **masks)
         next_obs, rewards, starts, infos = envs.step(actions)
+        if normalizer is not None:
+            rewards = normalizer.get_original_reward()
         yield Step(obs, actions, rewards, starts, infos)
         obs, lengths = next_obs, (lengths + 1) * ~starts
     raise ValueError(f"An episode has passed {CreditMethod.max_length:,} steps without ending.")
@@ -91,7 +95,7 @@ def play_episode(
 ) -> tuple[Any, Episodes, dict[str, float]]:
     """Play one episode; return the agent, the episode as it saw it, and the result."""
     env = Filmed(make_env(run.config, "rgb_array"), on_frame) if on_frame else make_env(run.config)
-    agent = run.load_agent(env)
+    agent = run.load_agent(make_vec_env(lambda: env))
     taken = []
     for step in steps(agent, run.config.seed, deterministic):
         taken.append(step)

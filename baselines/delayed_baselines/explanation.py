@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
-from delayed_baselines.building import make_env
+from delayed_baselines.building import make_env, task_of
 from delayed_baselines.evaluation import play_episode
 from delayed_baselines.film import Film, save_gif
 from delayed_baselines.plots import save_figure
@@ -26,7 +26,7 @@ CREDIT_COLOUR, REWARD_COLOUR = "tab:blue", "tab:orange"
 class Explanation:
     rewards: np.ndarray
     credit: np.ndarray
-    actions: np.ndarray
+    actions: list[str]
     evidence: Mapping[str, np.ndarray]
     film: Film
     result: dict[str, float]
@@ -35,7 +35,9 @@ class Explanation:
     def top_steps(self) -> np.ndarray:
         """The steps that gained or lost the most by the method, in time order."""
         moved = np.abs(self.credit - self.rewards)
-        return np.sort(np.argsort(-moved, kind="stable")[:KEY_FRAMES])
+        return np.sort(
+            np.argsort(-moved, kind="stable")[: min(KEY_FRAMES, np.count_nonzero(moved))]
+        )
 
 
 def explain(run: Run, deterministic: bool = False) -> Explanation:
@@ -46,7 +48,9 @@ def explain(run: Run, deterministic: bool = False) -> Explanation:
     can_draw = "rgb_array" in make_env(run.config).metadata.get("render_modes", ())
     agent, episode, result = play_episode(run, deterministic, film.add if can_draw else None)
     credit, evidence = agent.method.credit(episode), agent.method.explain(episode)
-    return Explanation(episode.rewards, credit, episode.actions, evidence, film, result)
+    names = getattr(task_of(run.config), "action_names", ())
+    actions = [names[action] if names else str(action.round(2)) for action in episode.actions]
+    return Explanation(episode.rewards, credit, actions, evidence, film, result)
 
 
 def save_explanation(explanation: Explanation, folder: Path) -> list[Path]:
@@ -66,7 +70,7 @@ def _save_table(explanation: Explanation, path: Path) -> None:
         "action": explanation.actions,
         "reward": explanation.rewards,
         "credit": explanation.credit,
-        **{name: values for name, values in explanation.evidence.items() if values.ndim == 1},
+        **{name: v.ravel() for name, v in explanation.evidence.items() if _is_one_row(v)},
     }
     with atomic(path) as scratch, scratch.open("w", newline="") as file:
         csv.writer(file).writerows([columns, *zip(*columns.values(), strict=True)])
@@ -74,14 +78,19 @@ def _save_table(explanation: Explanation, path: Path) -> None:
 
 def _figure(explanation: Explanation) -> Figure:
     frames = [f"frame {step}" for step in explanation.top_steps] if explanation.film.frames else []
-    rows = {"credit": 2.4} | {n: 1.3 if v.ndim == 1 else 4 for n, v in explanation.evidence.items()}
+    rows = {"credit": 2.4} | {
+        n: 1.5 if _is_one_row(v) else 4 for n, v in explanation.evidence.items()
+    }
     heights = [2.6] * bool(frames) + list(rows.values())
     figure = Figure((10, sum(heights)), layout="constrained")
     mosaic: Any = [frames] * bool(frames) + [[name] * (len(frames) or 1) for name in rows]
     axes = figure.subplot_mosaic(mosaic, height_ratios=heights)
     for name, step in zip(frames, explanation.top_steps, strict=False):
         axes[name].imshow(explanation.film.nearest(step))
-        axes[name].set_title(f"Step {step}: credit {explanation.credit[step]:+.2f}", fontsize=10)
+        axes[name].set_title(
+            f"Step {step}: {explanation.actions[step]}\ncredit {explanation.credit[step]:+.2f}",
+            fontsize=10,
+        )
         axes[name].set_axis_off()
     _plot_credit(axes["credit"], explanation)
     for name, values in explanation.evidence.items():
@@ -101,13 +110,21 @@ def _plot_credit(axes: Axes, explanation: Explanation) -> None:
 
 
 def _plot_evidence(axes: Axes, name: str, values: np.ndarray) -> None:
-    image = axes.imshow(np.atleast_2d(values), aspect="auto", interpolation="nearest")
-    axes.figure.colorbar(image, ax=axes, pad=0.01)
     axes.set_title(name.capitalize(), loc="left", fontsize=10, parse_math=False)
     if values.ndim == 1:
+        axes.step(np.arange(len(values)), values, where="mid")
+        axes.spines[["top", "right"]].set_visible(False)
+        return
+    image = axes.imshow(values, aspect="auto", interpolation="nearest")
+    axes.figure.colorbar(image, ax=axes, pad=0.01)
+    if _is_one_row(values):
         axes.set_yticks([])
     else:
         axes.set(xlabel="Earlier step", ylabel="Step")
+
+
+def _is_one_row(values: np.ndarray) -> bool:
+    return values.ndim == 1 or len(values) == 1
 
 
 def _animation(explanation: Explanation) -> Iterator[np.ndarray]:

@@ -7,11 +7,13 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
+from delayed_baselines.building import make_env
 from delayed_baselines.config import RunConfig
-from delayed_plugins import unknown_name
+from delayed_plugins import CreditMethod, unknown_name
 
 WINDOW = 100
 MAX_ROWS = 1000
@@ -30,6 +32,25 @@ def episode_result(info: Mapping[str, Any]) -> dict[str, float]:
 # SB3's own entries, and the true credit, whose mean says nothing.
 _NOT_RESULTS = {"terminal_observation", "TimeLimit.truncated"}
 _NOT_RESULTS |= {"pickup_step", "goal_step", "dense_reward"}
+
+
+def check_score(config: RunConfig) -> None:
+    """Play one random episode, to refuse a score that the task does not report."""
+    if config.score == "return":
+        return
+    with Monitor(make_env(config)) as env:
+        env.reset(seed=0)
+        for _ in range(CreditMethod.max_length):
+            *_, info = env.step(env.action_space.sample())
+            if "episode" in info:
+                _score_of(episode_result(info), config)
+                return
+
+
+def _score_of(result: Mapping[str, float], config: RunConfig) -> float:
+    if config.score not in result:
+        raise ValueError(unknown_name("score", config.score, result))
+    return result[config.score]
 
 
 class LearningCurve(VecEnvWrapper):
@@ -67,8 +88,7 @@ class LearningCurve(VecEnvWrapper):
     def _add(self, results: list[dict[str, float]]) -> None:
         config = self.config
         for result in results:
-            if config.score not in result:
-                raise ValueError(unknown_name("score", config.score, result))
+            _score_of(result, config)
             self._episodes += 1
             for key, value in result.items():
                 self._recent[key].append(value)

@@ -27,7 +27,7 @@ def open_window(fps: int) -> Screen:
         pygame.display.get_driver() in ("offscreen", "dummy")
         and "SDL_VIDEODRIVER" not in os.environ
     ):
-        raise ValueError("There is no display for a window. Record a run's agent with --gif FILE.")
+        raise ValueError("There is no display. Only `play RUN --gif FILE` works without one.")
     return Screen("human", fps)
 
 

@@ -3,24 +3,30 @@
 import csv
 import itertools
 import json
+import math
 import platform
 import re
+import sys
 import traceback
 from dataclasses import dataclass, replace
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from stable_baselines3.common import logger
+from stable_baselines3.common.utils import get_latest_run_id
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from delayed_baselines.building import check_device, make_agent, make_envs
 from delayed_baselines.config import RunConfig
-from delayed_baselines.metrics import LearningCurve
+from delayed_baselines.metrics import LearningCurve, check_score
 from delayed_plugins import ENVS, LEARNERS, METHODS, Learner
 from delayed_wrappers import load
 from delayed_wrappers.files import atomic
 
-CONFIG, MODEL = "config.json", "model.zip"
+CONFIG, MODEL, REWARD_SCALE = "config.json", "model.zip", "reward_scale.json"
+MOMENTS = ("mean", "var", "count")
 LIBRARIES = ("delayed-envs", "gymnasium", "numba", "numpy", "stable-baselines3", "torch")
 
 
@@ -45,11 +51,15 @@ class Run:
         options = self.config.env_kwargs | env_kwargs
         return replace(self, config=replace(self.config, seed=seed, env_kwargs=options))
 
-    def load_agent(self, env: Any, device: str = "cpu") -> Any:
+    def load_agent(self, env: VecEnv, device: str = "cpu") -> Any:
         path = self.folder / MODEL
         if not path.is_file():
             raise ValueError(f"{self.folder} has no {MODEL}: its training has not finished.")
         check_device(device)
+        if self.config.normalize_reward:
+            # A method that reads the critic needs the scale that it learned in.
+            env = VecNormalize(env, training=False, norm_obs=False, clip_reward=math.inf)
+            vars(env.ret_rms).update(json.loads((self.folder / REWARD_SCALE).read_bytes()))
         opener = LEARNERS.load(self.config.algo).load if self.config.method == "none" else load
         agent = opener(path, env=env, device=device)
         agent.set_random_seed(self.config.seed)
@@ -64,10 +74,13 @@ def train(
     Ctrl-C or an error still leaves the agent and metrics so far, with the status in result.json.
     """
     curve = LearningCurve(make_envs(config, config.n_envs), config)
-    agent = make_agent(config, curve)  # first, so that a mistyped option leaves no folder
+    # All that can be mistyped comes first, so that a mistake leaves no folder.
+    agent = make_agent(config, curve)
+    check_score(config)
+    outputs = _requested_outputs(config)
     run = Run(_claim_folder(config, out), config)
     _write(run.folder / "versions.json", _as_json(_versions(config)))
-    metrics_log = logger.Logger(None, [logger.make_output_format("csv", str(run.folder))])
+    metrics_log = logger.Logger(None, [logger.make_output_format("csv", str(run.folder)), *outputs])
     agent.set_logger(metrics_log)
     status = "failed"
     try:
@@ -81,9 +94,25 @@ def train(
     finally:
         result = {"status": status, "final": curve.latest(), "solved_at": curve.solved_at}
         _save(run, agent, curve, result)
+        if metrics_log.name_to_value:  # the last update's figures
+            metrics_log.record("time/total_timesteps", agent.num_timesteps)
+            metrics_log.dump(agent.num_timesteps)
         metrics_log.close()
         curve.close()
     return run, result
+
+
+def _requested_outputs(config: RunConfig) -> list[logger.KVWriter]:
+    """What `verbose` and `tensorboard_log` give in SB3's own logger, which ours replaces."""
+    options, outputs = config.algo_kwargs, list[logger.KVWriter]()
+    if options.get("verbose"):
+        outputs.append(logger.HumanOutputFormat(sys.stdout))
+    if folder := options.get("tensorboard_log"):
+        if not find_spec("tensorboard"):
+            raise ValueError("tensorboard_log needs TensorBoard: pip install tensorboard")
+        number = get_latest_run_id(folder, config.algo) + 1
+        outputs.append(logger.TensorBoardOutputFormat(str(Path(folder, f"{config.algo}_{number}"))))
+    return outputs
 
 
 def _claim_folder(config: RunConfig, out: Path | None) -> Path:
@@ -108,6 +137,9 @@ def _save(run: Run, agent: Learner, curve: LearningCurve, result: dict[str, Any]
 
     with atomic(run.folder / MODEL) as path:
         agent.save(path)
+    if normalizer := getattr(agent, "get_vec_normalize_env", lambda: None)():
+        moments = {name: float(getattr(normalizer.ret_rms, name)) for name in MOMENTS}
+        _write(run.folder / REWARD_SCALE, _as_json(moments))
     rows = [*curve.rows, result["final"]]
     columns = dict.fromkeys(["frames", "seconds", "episodes", *itertools.chain(*rows)])
     with atomic(run.folder / "metrics.csv") as path, path.open("w", newline="") as file:

@@ -13,14 +13,20 @@ from delayed_plugins import ENVS, check_options
 
 def register_plugins() -> None:
     """Register the ids of the `delayed_envs.envs` entry points. An id that is taken is kept."""
-    for env_id in ENVS.names():
-        if env_id not in gym.registry:
+    # Versioned ids first: Gymnasium refuses whichever of "Task" and "Task-v0" comes second.
+    for env_id in sorted(ENVS.names(), key=lambda name: "-v" not in name):
+        if env_id in gym.registry:
+            continue
+        try:
             gym.register(
                 env_id,
                 entry_point=f"{__name__}:make_single",
                 vector_entry_point=f"{__name__}:make_batch",
                 kwargs={"plugin": env_id},
             )
+        except gym.error.Error as error:
+            owners = " and ".join(ENVS.packages(env_id))
+            gym.logger.warn("The environment %r from %s is left out: %s", env_id, owners, error)
 
 
 def make_single(plugin: str, **options: Any) -> gym.Env:

@@ -44,7 +44,7 @@ class TaskEnv(gym.Env):
         info = {}
         if task.step(task.checked([action]) if actions is None else actions):
             self._running = False
-            info = {key: values[0].item() for key, values in task.summary().items()}
+            info = {key: values[0].tolist() for key, values in task.summary().items()}
         return self._observe(), task.rewards.item(), not self._running, False, info
 
     def action_masks(self) -> np.ndarray:

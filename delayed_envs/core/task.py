@@ -1,7 +1,7 @@
 """The contract between a task's compiled rules and the adapters that all tasks share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import gymnasium as gym
@@ -22,6 +22,7 @@ class Task(ABC):
     action_space: gym.Space
     max_steps: int
     render_fps: ClassVar[int] = 10
+    action_names: ClassVar[Sequence[str]] = ()
     keys: ClassVar[Mapping[str, int]] = {}
     """The action of each pygame key name, for play by keyboard."""
 

@@ -51,6 +51,7 @@ class KeyGifts(Task):
     """
 
     sealed: ClassVar[bool] = False
+    action_names = ("left", "right", "forward", "pickup", "drop", "toggle", "done")
     keys: ClassVar[Mapping[str, int]] = {
         "left": kernel.LEFT,
         "right": kernel.RIGHT,

@@ -41,7 +41,7 @@ class Episodes:
     actions: np.ndarray
     """(N, ...) what the environment received."""
     rewards: np.ndarray
-    """(N,) the environment's own rewards: no normalisation, no bootstrap."""
+    """(N,) the environment's own rewards: no normalisation, no bootstrap. Read-only."""
     lengths: np.ndarray
     """(B,) steps in each episode."""
     last_observations: Observations
@@ -60,6 +60,9 @@ class Episodes:
                 raise ValueError(f"{name} has {len(value)} rows, but lengths imply {expected}.")
         if not np.isfinite(self.rewards).all():
             raise ValueError("A reward is NaN or infinite, so no credit can be assigned.")
+        # Credit is compared with these, so editing them in place would look like no change.
+        object.__setattr__(self, "rewards", self.rewards.view())
+        self.rewards.flags.writeable = False
 
     def __len__(self) -> int:
         return len(self.lengths)

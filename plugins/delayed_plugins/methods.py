@@ -9,6 +9,7 @@ import gymnasium as gym
 import numpy as np
 
 from delayed_plugins.episodes import Episodes, Observations
+from delayed_plugins.options import unknown_name
 
 
 class PolicyView(Protocol):
@@ -55,6 +56,10 @@ class CreditMethod(ABC):
     max_length: ClassVar[int] = 100_000
     """Episodes are held in memory until they end, so one with more steps is refused."""
 
+    def __init_subclass__(cls) -> None:
+        if cls.enters not in ("rewards", "advantages"):
+            raise ValueError(unknown_name("value of enters", cls.enters, ["rewards", "advantages"]))
+
     @abstractmethod
     def credit(self, episodes: Episodes) -> np.ndarray:
         """The rewards to train on: (N,), or (N, agents) for a team. Changes no state."""
@@ -81,7 +86,7 @@ class CreditMethod(ABC):
         return self.credit(whole)[is_new], so_far
 
     def explain(self, episode: Episodes) -> Mapping[str, np.ndarray]:
-        """Named evidence for one episode of T steps: (T,) curves and (T, T) heat maps."""
+        """Named evidence for one episode of T steps: (T,) curves and (rows, T) heat maps."""
         return {}
 
     def state(self) -> dict[str, np.ndarray]:

@@ -48,7 +48,10 @@ def check_options(target: Callable[..., Any], options: Mapping[str, Any], owner:
 
     Annotations other than scalars, literals and their unions are left for `target` to check.
     """
-    parameters = inspect.signature(target).parameters
+    try:
+        parameters = inspect.signature(target, eval_str=True).parameters
+    except NameError:  # an annotation names something imported for type checkers only
+        parameters = inspect.signature(target).parameters
     takes_any_name = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
     for name, value in options.items():
         if name in parameters:

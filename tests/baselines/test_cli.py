@@ -9,7 +9,9 @@ import pytest
 
 from delayed_baselines import metrics
 from delayed_baselines.cli import main
+from delayed_baselines.evaluation import play_episode
 from delayed_baselines.film import MAX_FRAMES, Film
+from delayed_baselines.runs import Run
 from delayed_plugins import LEARNERS
 from toys import run_python
 
@@ -50,7 +52,7 @@ def test_a_run_folder_holds_everything(run):
     assert result["status"] == "finished" and result["final"]["frames"] == 9600
     assert result["final"]["episodes"] == 80 and result["solved_at"] is None
     assert float(read_csv(run / "metrics.csv")[-1]["return"]) == result["final"]["return"]
-    assert read_csv(run / "progress.csv")[-1]["credit/loss"]
+    assert float(read_csv(run / "progress.csv")[-2]["credit/loss"]) > 0
     assert {"torch", "delayed-envs", "python"} <= read_json(run / "versions.json").keys()
     assert imageio.imread(run / "curve.png").std() > 0
 
@@ -130,12 +132,27 @@ def test_every_learner_trains_and_evaluates(algo, tmp_path):
     [
         "CartPole-v1 --delay-reward --normalize-reward",
         "FrozenLake-v1",
+        "Blackjack-v1",
         "KeyGiftsSealed-v0 --env-kwargs obs_mode=grid delay=0",
     ],
 )
 def test_other_tasks_from_training_to_explanation(task, tmp_path):
     assert cli(f"train {task} --algo a2c --steps 400 --n-envs 2 --out a") == cli("explain a") == 0
     assert (tmp_path / "a/explain-0/credit.gif").stat().st_size > 0
+
+
+def test_a_normalised_run_is_explained_in_true_units(tmp_path, capsys):
+    options = "--method-kwargs model=regression transport=values --algo-kwargs verbose=1"
+    assert (
+        cli(f"train Pendulum-v1 --algo a2c --steps 400 --normalize-reward {options} --out a") == 0
+    )
+    assert "reward_moved" in capsys.readouterr().out
+    agent, episode, result = play_episode(Run.open(tmp_path / "a"), False, None)
+    assert episode.returns[0] == pytest.approx(result["return"], rel=1e-4)
+    raw = agent.policy.predict_values(agent.policy.obs_to_tensor(episode.observations[0])[0]).item()
+    scale = read_json(tmp_path / "a/reward_scale.json")["var"] ** 0.5
+    assert scale > 10
+    assert agent.method.setting.policy.values(episode)[0] == pytest.approx(raw * scale, rel=1e-3)
 
 
 def test_solved_needs_a_full_window(tmp_path):
@@ -145,10 +162,10 @@ def test_solved_needs_a_full_window(tmp_path):
 
 @pytest.mark.parametrize(("error", "status"), [(KeyboardInterrupt, 130), (ValueError("broke"), 2)])
 def test_a_stopped_run_keeps_its_agent(error, status, tmp_path, monkeypatch):
-    def stop(info):
+    def stop(self, results):
         raise error
 
-    monkeypatch.setattr(metrics, "episode_result", stop)
+    monkeypatch.setattr(metrics.LearningCurve, "_add", stop)
     assert cli(f"train KeyGifts-v0 {QUICK} --out a") == status
     assert read_json(tmp_path / "a/result.json")["status"] != "finished"
     assert cli("eval a --episodes 1") == 0
@@ -178,6 +195,11 @@ def test_a_stopped_run_keeps_its_agent(error, status, tmp_path, monkeypatch):
         ("train KeyGifts-v0 --policy Mlp", "MlpPolicy"),
         ("train KeyGifts-v0 --device gpu", "Unknown device"),
         ("train nowhere:Task-v0", "nowhere"),
+        ("train", "Give the env first"),
+        ("train --env KeyGifts-v0", "Give the env first"),
+        ("train KeyGifts-v0 --score is_sucess", "Did you mean is_success"),
+        ("train KeyGifts-v0 --algo-kwargs gamma=99", "gamma must be from 0 to 1"),
+        ("train KeyGifts-v0 --algo-kwargs n_steps=0", "n_steps must be"),
         ("eval missing", "not a run folder"),
         ("play runs/missing", "not a run folder"),
         ("play KeyGifts-v0 --gif a.mp4", "must end in .gif"),

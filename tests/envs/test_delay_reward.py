@@ -66,6 +66,18 @@ def test_it_passes_the_checker_and_is_rebuilt_from_its_spec():
     assert [again.step(0)[1] for _ in range(3)] == [0, 0, 3]
 
 
+def finals(*infos):
+    return [[info["final_info"] for info in infos]] if "final_info" in infos[1] else []
+
+
+def test_a_time_limit_on_the_outside_is_noticed():
+    env = gym.wrappers.TimeLimit(DelayReward(Scripted([1] * 9)), 3)
+    with pytest.warns(UserWarning, match="after 3 steps with their reward unpaid"):
+        for _ in range(3):
+            env.reset()
+            assert sum(env.step(0)[1] for _ in range(3)) == 0
+
+
 @pytest.mark.parametrize("every", [None, 4])
 @pytest.mark.parametrize("mode", AutoresetMode)
 def test_the_vector_form_equals_wrapping_each_environment(mode, every):
@@ -82,6 +94,10 @@ def test_the_vector_form_equals_wrapping_each_environment(mode, every):
         (*got, info), (*expected, expected_info) = ours.step(actions), each.step(actions)
         np.testing.assert_equal(got, expected)
         np.testing.assert_equal(*(list(i.get("final_obs", [])) for i in (info, expected_info)))
+        for ours_part, expected_part in [(info, expected_info), *finals(info, expected_info)]:
+            np.testing.assert_equal(
+                ours_part["dense_reward"], expected_part.get("dense_reward", np.zeros(3))
+            )
         lengths |= set(got[1])
         if mode is AutoresetMode.DISABLED and got[2].any():
             np.testing.assert_equal(

@@ -10,6 +10,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from delayed_baselines.cli import main
 from delayed_envs.core.registration import register_plugins
 from delayed_plugins import LEARNERS, METHODS, PluginError
+from delayed_wrappers import make_vec_env
 from toys import run_python
 
 
@@ -50,9 +51,16 @@ def test_a_duplicate_name_names_both_packages(install):
 def test_a_plain_gymnasium_class_can_be_an_environment_plugin(install, monkeypatch):
     monkeypatch.setattr(gym.envs.registration, "registry", dict(gym.registry))
     install("levers", "envs", "Levers-v0 = toys:Levers")
+    assert make_vec_env("Levers-v0", 2).reset().shape == (2, 3)
     register_plugins()
     assert gym.make("Levers-v0", payoff=2.0).unwrapped.payoff == 2
     assert gym.make_vec("Levers-v0", 3).reset(seed=0)[0].shape == (3, 3)
+
+
+def test_an_id_that_gymnasium_refuses_takes_nothing_down(install, tmp_path):
+    install("clumsy", "envs", "KeyGifts = toys:Levers")
+    code = "import gymnasium as gym; print(gym.make('delayed_envs:KeyGifts-v0').action_space)"
+    assert run_python(code, PYTHONPATH=tmp_path).strip() == "Discrete(7)"
 
 
 def test_only_the_chosen_name_is_imported():

@@ -37,7 +37,7 @@ def test_the_published_equations():
     # Step j gives 1 / (j + 1) to each step so far, and importance is a column's mean.
     expected = [(1 + 1 / 2 + 1 / 3 + 1 / 4) / 4, (1 / 2 + 1 / 3 + 1 / 4) / 3, 7 / 24, 1 / 4]
     evidence = method.explain(episode)
-    assert evidence["importance"] == pytest.approx(expected)
+    assert evidence["importance"][0] == pytest.approx(expected)
     assert evidence["attention"][1].tolist() == [0.5, 0.5, 0, 0]
     # Only step 0 passes 0.4. The window is 1 / (1 - gamma) = 2, so its distal rewards are 4 + 8.
     assert method.credit(episode) == pytest.approx([1 + 0.5 * expected[0] * 12, 2, 4, 8])

@@ -168,3 +168,14 @@ def test_a_rare_surprise_is_in_every_batch_and_the_weights_undo_that():
     batches = replay.batches(4, 0, np.random.default_rng(0))
     means = [(rows[:, 0] * weights).mean() for rows, weights in islice(batches, 2000)]
     assert min(means) > 0 and np.mean(means) == pytest.approx(0.01, rel=0.05)
+
+
+def test_a_payoff_that_lasts_several_steps_is_no_running_score():
+    def spread_out(episodes):
+        payoffs = episodes.per_step(episodes.returns) * np.isin(episodes.time, range(12, 17))
+        return replace(episodes, rewards=payoffs / 5 - 0.01)
+
+    env = Levers(lengths=(20, 20))
+    episodes = spread_out(random_episodes(env, 100, 99))
+    credit = episodes.pad(fitted(env, 8, change=spread_out).credit(episodes))
+    assert credit[:, 2] == pytest.approx(episodes.pad(episodes.actions)[:, 2] - 0.5, abs=0.1)

@@ -10,6 +10,7 @@ import pytest
 import torch
 from sb3_contrib import ARS, TRPO, MaskablePPO, RecurrentPPO
 from stable_baselines3 import A2C, DQN, PPO, HerReplayBuffer
+from stable_baselines3.common.callbacks import ConvertCallback
 from stable_baselines3.common.envs import BitFlippingEnv
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.logger import KVWriter, Logger
@@ -60,8 +61,7 @@ def test_credit_reaches_the_advantages(learner, method, enters):
 @pytest.mark.parametrize("learner", LEARNERS)
 def test_an_unfinished_episode_bootstraps_from_its_next_value(learner):
     agent, updates = spy(learner, Scripted([0] * 9), 8, n_steps=2, gamma=0.5, gae_lambda=1)
-    with pytest.warns(UserWarning, match="moved no reward"):
-        wrap(agent, Bonus).learn(2)
+    wrap(agent, Bonus).learn(2)
     assert updates[0]["returns"].tolist() == [1 + 0.25 * 8, 0.5 * 8]
 
 
@@ -215,7 +215,7 @@ def test_what_cannot_work_is_refused_with_the_reason():
         TRTWrapper(agent, model="clasifier")
     with pytest.raises(ValueError, match="already has a credit method"):
         TRTWrapper(TRTWrapper(agent))
-    with pytest.raises(ValueError, match="already"):
+    with pytest.raises(ValueError, match="already training"):
         TRTWrapper(agent).learn(10, CreditCallback("trt"))
 
 
@@ -238,3 +238,48 @@ def test_bad_episodes_and_bad_credit_are_errors(script, credit, message):
 
     with pytest.raises(ValueError, match=message):
         wrap(A2C("MlpPolicy", Scripted(script)), Faulty).learn(50)
+
+
+def test_a_call_of_learn_that_changes_nothing_says_so():
+    agent = wrap(A2C("MlpPolicy", Scripted([0] * 49 + [1])), Even).learn(50)
+    with pytest.warns(UserWarning, match="made no update"):
+        agent.learn(40)
+    with pytest.warns(UserWarning, match="moved no reward"):
+        TRTWrapper(A2C("MlpPolicy", "CartPole-v1")).learn(100)
+
+
+@pytest.mark.parametrize("method", [Bonus, HindsightBonus])
+@pytest.mark.parametrize("resume_with_credit", [False, True])
+def test_an_error_under_the_callback_leaves_the_agent_usable(method, resume_with_credit):
+    agent, updates = spy(A2C, Scripted([0] * 5))
+    with pytest.raises(ZeroDivisionError):
+        agent.learn(20, [CreditCallback(method), ConvertCallback(lambda *_: 1 / 0)])
+    agent.learn(5, CreditCallback(method) if resume_with_credit else None)
+    assert updates[0]["rewards"].tolist() == [resume_with_credit, 0, 0, 0, 0]
+
+
+def test_a_methods_slips_are_errors():
+    class InPlace(CreditMethod):
+        def credit(self, episodes):
+            episodes.rewards[0] += 1
+
+    class Leaky(HindsightBonus):
+        keeps_return = True
+
+    class Undecorated(Even):
+        share: float = 1.0
+
+    agent = A2C("MlpPolicy", Scripted([0, 1]))
+    for method, message in [(InPlace, "read-only"), (Leaky, "keeps_return")]:
+        with pytest.raises(ValueError, match=message):
+            wrap(agent, method).learn(10)
+    with pytest.raises(TypeError, match="needs @dataclass"):
+        wrap(agent, Undecorated, share=0.5)
+    with pytest.raises(TypeError, match="subclass of CreditMethod"):
+        wrap(agent, dict)
+    with pytest.raises(TypeError, match="JSON"):
+        wrap(agent, dataclass(type("Odd", (Even,), {"__annotations__": {"x": set}})), x={1})
+    with pytest.raises(ValueError, match="Did you mean rewards"):
+        type("Typo", (Even,), {"enters": "reward"})
+    with pytest.raises(AttributeError, match="method's option"):
+        TRTWrapper(agent).alpha = 0

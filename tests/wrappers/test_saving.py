@@ -99,3 +99,15 @@ def test_foreign_cut_off_and_newer_files_are_named(tmp_path):
     path.write_bytes(path.read_bytes()[:500])
     with pytest.raises(ValueError, match="cut off"):
         load(path)
+
+
+def test_each_wrapper_saves_its_own_method_and_load_can_change_an_option(tmp_path):
+    first = TRTWrapper(A2C("MlpPolicy", Levers())).learn(50)
+    wrap(first.agent, "trt-published")
+    first.save(tmp_path / "agent")
+    again = load(tmp_path / "agent", alpha=0.5, learning_rate=0.25)
+    np.testing.assert_equal(again.method.state(), first.method.state())
+    assert (again.method.alpha, again.learning_rate) == (0.5, 0.25)
+    assert again.method.learning_rate == first.method.learning_rate
+    with pytest.raises(ValueError, match="no environment"):
+        again.learn(10)

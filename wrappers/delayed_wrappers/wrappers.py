@@ -1,5 +1,6 @@
 """The wrappers that users call, by class or by plugin name."""
 
+import inspect
 from typing import Any, Self
 
 from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
@@ -35,6 +36,8 @@ class CreditWrapper:
         self, total_timesteps: int, callback: MaybeCallback = None, *args: Any, **kwargs: Any
     ) -> Self:
         """The agent's `learn`, with the method attached."""
+        if self.agent.get_env() is None:
+            raise ValueError("This agent has no environment: pass env= to load, or call set_env.")
         if not isinstance(callback, list):
             callback = [
                 callback if isinstance(callback, BaseCallback) else ConvertCallback(callback)
@@ -45,6 +48,10 @@ class CreditWrapper:
             self._callback.attach(self.agent).stop()
             self._callback.locals, self._callback.globals = {}, {}  # deepcopy fails on modules
         return self
+
+    def save(self, path: File, *args: Any, **kwargs: Any) -> None:
+        """The agent's zip with the method added, written atomically."""
+        self._callback.attach(self.agent).saver.save(path, *args, **kwargs)
 
     @staticmethod
     def load(path: File, env: Any = None, **kwargs: Any) -> "CreditWrapper":
@@ -60,6 +67,10 @@ class CreditWrapper:
     def __setattr__(self, name: str, value: Any) -> None:
         if name in vars(self):
             raise AttributeError(f"A wrapper's {name} is fixed: make a new wrapper to change it.")
+        if name in self.method.options and not hasattr(self.agent, name):
+            raise AttributeError(
+                f"{name} is the method's option: give it when wrapping or to load."
+            )
         setattr(self.agent, name, value)
 
     def __repr__(self) -> str:
@@ -86,9 +97,13 @@ def wrap(agent: Any, method: str | MethodFactory, **options: Any) -> Any:
     if method == "none":
         check_options(NoCredit, options, "none")
         return agent
-    return (
-        TRTWrapper(agent, **options) if method == "trt" else CreditWrapper(agent, method, **options)
-    )
+    return _wrapper(agent, method, options)
+
+
+def _wrapper(agent: Any, method: str | MethodFactory, options: dict[str, Any]) -> CreditWrapper:
+    if method == "trt":
+        return TRTWrapper(agent, **options)
+    return CreditWrapper(agent, method, **options)
 
 
 def load(
@@ -101,8 +116,9 @@ def load(
 ) -> CreditWrapper:
     """A saved agent with its method, ready to go on training if given `env`.
 
-    `learner` and `method` are needed only for classes that are not plugins. Other keywords,
-    such as `device`, go to SB3's `load`, which runs the zip's pickles: open only trusted files.
+    `learner` and `method` are needed only for classes that are not plugins. A keyword that only
+    the method has, such as `alpha`, changes that option. The rest, such as `device`, go to SB3's
+    `load`, which runs the zip's pickles: open only trusted files.
     """
     saved = read_saved(path)
     factory = method or saved.method
@@ -112,6 +128,9 @@ def load(
         raise ValueError(
             f"The {missing} saved in {path} is no plugin: pass its class as {missing}=."
         )
-    wrapper = wrap(learner.load(path, env=env, **kwargs), factory, **saved.options)
+    shared = inspect.signature(learner).parameters
+    changes = {n: kwargs.pop(n) for n in saved.options if n in kwargs and n not in shared}
+    agent = learner.load(path, env=env, **kwargs)
+    wrapper = _wrapper(agent, factory, saved.options | changes)
     wrapper.method.restore(saved.state)
     return wrapper

@@ -1,5 +1,6 @@
 """Builds a method for an agent, or says why the two do not fit."""
 
+import inspect
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,8 +25,15 @@ def build_method(agent: Any, method: str | MethodFactory, options: dict[str, Any
     """The method given by plugin name or factory, on `agent`'s spaces, device and seed."""
     name = method if isinstance(method, str) else METHODS.name_of(method)
     factory = METHODS.load(method) if isinstance(method, str) else method
-    if not callable(factory):
-        raise TypeError(f"Give a method's name or class, not {factory!r}.")
+    if not callable(factory) or (
+        isinstance(factory, type) and not issubclass(factory, CreditMethod)
+    ):
+        raise TypeError(
+            f"A method is a plugin's name or a subclass of CreditMethod, not {factory!r}."
+        )
+    is_undecorated = isinstance(factory, type) and "__init__" not in vars(factory)
+    if is_undecorated and inspect.get_annotations(factory).keys() & options.keys():
+        raise TypeError(f"{factory.__name__} needs @dataclass for its fields to be options.")
     _check_agent(agent)
     check_options(factory, options, name or "method")
     setting = Setting(
@@ -39,8 +47,7 @@ def build_method(agent: Any, method: str | MethodFactory, options: dict[str, Any
     built = factory(setting, **options)
     if not isinstance(built, CreditMethod):
         raise TypeError(f"The method {name or factory!r} is not a delayed_plugins.CreditMethod.")
-    # With the defaults too, so that a saved agent still opens after they change.
-    return Attached(built, name, options | built.options)
+    return Attached(built, name, options)
 
 
 def _check_agent(agent: Any) -> None:

@@ -42,6 +42,10 @@ class GridExtractor(BaseFeaturesExtractor):
     def forward(self, observations: Any) -> torch.Tensor:
         grid = observations["image"] if isinstance(observations, dict) else observations
         planes = (grid.unsqueeze(-1) == self.codes).flatten(-2).float()
+        if planes.count_nonzero() != grid.numel():
+            raise ValueError(
+                "The grid holds values that are no codes. Use VecNormalize(norm_obs=False)."
+            )
         features = self.cnn(planes.permute(0, 3, 1, 2))
         return torch.cat([features, *(observations[k].flatten(1) for k in self.other_keys)], 1)
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from stable_baselines3.common.callbacks import BaseCallback
 
-from delayed_plugins import Episodes, MethodFactory
+from delayed_plugins import CreditMethod, Episodes, MethodFactory
 from delayed_wrappers.assembler import EpisodeAssembler
 from delayed_wrappers.sb3.advantages import estimate_with_credit
 from delayed_wrappers.sb3.attachment import build_method
@@ -31,20 +31,27 @@ class OnPolicyAdapter:
     def __init__(self, agent: Any, method: str | MethodFactory, options: dict[str, Any]) -> None:
         attached = build_method(agent, method, options)
         self.agent, self.method = agent, attached.method
-        Saver(agent, attached)
+        self.saver = Saver(agent, attached)
+        self.saver.install()
         self._tap = StepTap(None)
+        self._waiting = WaitingRoom(agent.n_envs, self.method.max_length)
         self._tapped_obs: Any = None
         self._next_obs: Any = None
-        self._fits = 0
+        self._learn_call: int | None = None
+        self._has_announced = self._has_scored = self._has_moved = False
 
     def start(self) -> None:
         agent = self.agent
-        if "compute_returns_and_advantage" in vars(agent.rollout_buffer):
-            owner = agent.rollout_buffer.compute_returns_and_advantage.__self__
-            if owner is not self:
+        hook = vars(agent.rollout_buffer).get("compute_returns_and_advantage")
+        if hook is not None:
+            if hook.__self__._learn_call == agent.start_time:
                 raise ValueError("This agent is already training with a credit method.")
+            hook.__self__.stop()
+        self._learn_call = agent.start_time
+        self._has_scored = self._has_moved = False
         if len(self._tap) or agent._last_obs is not self._next_obs:
             self._begin_episodes()
+        self.saver.install()
         agent.rollout_buffer.compute_returns_and_advantage = self._end_rollout
         if not self.method.causal:
             agent.train = self._train_on_whole_episodes
@@ -58,12 +65,17 @@ class OnPolicyAdapter:
         vars(self.agent).pop("train", None)
 
     def warn_if_idle(self) -> None:
-        if not self._fits:
-            warnings.warn(
-                f"{type(self.method).__name__} has had no batch of finished episodes to learn "
-                "from, so it moved no reward. Train for longer, or give episodes a time limit.",
-                stacklevel=2,
+        """Say so if this call of `learn` did nothing that the bare agent would not."""
+        name = type(self.method).__name__
+        if not self._has_scored and not self.method.causal:
+            message = (
+                f"The agent made no update: {name} waits for an episode from every environment."
             )
+        elif not self._has_moved:
+            message = f"{name} moved no reward: no episode has ended yet, or it found none to move."
+        else:
+            return
+        warnings.warn(message, stacklevel=2)
 
     def _begin_episodes(self) -> None:
         """Forget the running episodes, because steps were taken or skipped out of our sight."""
@@ -75,11 +87,16 @@ class OnPolicyAdapter:
             agent._last_episode_starts = np.ones(agent.n_envs, bool)
         self._tap = StepTap(agent.get_vec_normalize_env())
         self._assembler = EpisodeAssembler(self.method.max_length)
-        self._waiting = WaitingRoom(agent.n_envs, self.method.max_length)
+        self._waiting.forget_running()
         self._carries: dict[int, Any] = {}
 
     def _end_rollout(self, last_values: torch.Tensor, dones: np.ndarray) -> None:
         buffer = self.agent.rollout_buffer
+        estimate = partial(type(buffer).compute_returns_and_advantage, buffer, last_values, dones)
+        if self._learn_call != self.agent.start_time:  # an error gave a callback no chance to stop
+            self.stop()
+            estimate()
+            return
         self._next_obs = self.agent._last_obs
         rollout = self._tap.take(buffer, self._next_obs)
         finished = self._assembler.add(rollout.pieces, rollout.envs)
@@ -89,7 +106,6 @@ class OnPolicyAdapter:
         if finished is not None:
             self._fit(finished)
         change = self._change(rollout.pieces, self._causal_credit(rollout), rollout.reward_units)
-        estimate = partial(type(buffer).compute_returns_and_advantage, buffer, last_values, dones)
         estimate_with_credit(buffer, change.reshape(buffer.n_envs, -1).T, self.method, estimate)
 
     def _causal_credit(self, rollout: Rollout) -> np.ndarray:
@@ -104,9 +120,10 @@ class OnPolicyAdapter:
         if not self._waiting.is_ready:
             return
         episodes, rows = self._waiting.take()
-        if not self._fits:
+        if not self._has_announced and len(episodes.rewards) != agent.n_steps * agent.n_envs:
+            self._has_announced = True
             _log.warning(
-                "%s works in hindsight, so rollouts are lengthened to whole episodes: an update "
+                "%s works in hindsight, so rollouts follow whole episodes: an update "
                 "waits until every environment has finished one (%d steps in place of %d).",
                 type(self.method).__name__,
                 len(episodes.rewards),
@@ -122,8 +139,10 @@ class OnPolicyAdapter:
             agent.rollout_buffer = collector
 
     def _fit(self, episodes: Episodes) -> None:
-        self._fits += 1
-        for name, value in self.method.fit(episodes).items():
+        figures = self.method.fit(episodes) or {}
+        if not isinstance(figures, Mapping):
+            raise TypeError(f"fit() must return a dict of figures to log, got {figures!r}.")
+        for name, value in figures.items():
             self.agent.logger.record(f"credit/{name}", value)
 
     def _change(self, episodes: Episodes, credit: np.ndarray, units: np.ndarray) -> np.ndarray:
@@ -135,7 +154,13 @@ class OnPolicyAdapter:
             )
         if not np.isfinite(credit).all():
             raise ValueError(f"{name} gave credit that is NaN or infinite.")
-        self.agent.logger.record_mean("credit/reward_moved", float(np.abs(credit - rewards).mean()))
+        if self.method.keeps_return and not self.method.causal:
+            leaks = np.add.reduceat(credit - rewards, episodes.starts)
+            if np.abs(leaks).sum() > 1e-3 * (np.abs(credit).sum() + np.abs(rewards).sum()):
+                raise ValueError(f"{name} declares keeps_return, but its credit has another sum.")
+        moved = float(np.abs(credit - rewards).mean())
+        self._has_scored, self._has_moved = True, self._has_moved or moved > 0
+        self.agent.logger.record_mean("credit/reward_moved", moved)
         seen = partial(as_learner_sees, units=units, normalizer=self.agent.get_vec_normalize_env())
         return seen(credit) - seen(rewards)
 
@@ -151,6 +176,11 @@ class CreditCallback(BaseCallback):
         super().__init__()
         self._recipe = method, options
         self.adapter: OnPolicyAdapter | None = None
+
+    @property
+    def method(self) -> CreditMethod | None:
+        """The method, once training has started."""
+        return self.adapter.method if self.adapter else None
 
     def attach(self, agent: Any) -> OnPolicyAdapter:
         """The adapter on `agent`, built at first use."""

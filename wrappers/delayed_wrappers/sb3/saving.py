@@ -12,6 +12,7 @@ import numpy as np
 
 from delayed_plugins import LEARNERS
 from delayed_wrappers.files import atomic
+from delayed_wrappers.nets.state import nest, part_of
 from delayed_wrappers.sb3.attachment import Attached
 
 FORMAT = 1
@@ -34,27 +35,33 @@ class Saved:
 
 
 class Saver:
-    """Replaces `agent.save`, which CheckpointCallback and EvalCallback call directly."""
+    """A `save` for the agent that includes its method."""
 
     def __init__(self, agent: Any, attached: Attached) -> None:
         self._agent, self._attached = agent, attached
-        agent.save = self.save  # a bound method follows deepcopy; a closure would not
+        self._manifest()  # so that an option which JSON cannot hold fails before the training
+
+    def install(self) -> None:
+        """Replace `agent.save`, which CheckpointCallback and EvalCallback call directly."""
+        self._agent.save = self.save  # a bound method follows deepcopy; a closure would not
+
+    def _manifest(self) -> str:
+        attached = self._attached
+        # With the defaults too, so that a saved agent still opens after they change.
+        layer = {"name": attached.name, "options": attached.options | attached.method.options}
+        learner = LEARNERS.name_of(type(self._agent))
+        manifest = {"format": FORMAT, "learner": learner, "layers": [layer]}
+        return json.dumps(manifest, indent=2, default=_plain_number)
 
     def save(
         self, path: File, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None
     ) -> None:
         content = io.BytesIO()
         type(self._agent).save(self._agent, content, [*(exclude or ()), *HOOKS], include)
-        manifest = {
-            "format": FORMAT,
-            "learner": LEARNERS.name_of(type(self._agent)),
-            "method": self._attached.name,
-            "options": self._attached.options,
-        }
         with zipfile.ZipFile(content, "a", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-            archive.writestr(MANIFEST, json.dumps(manifest, indent=2, default=_plain_number))
+            archive.writestr(MANIFEST, self._manifest())
             with archive.open(STATE, "w", force_zip64=True) as member:
-                np.savez(member, allow_pickle=False, **self._attached.method.state())
+                np.savez(member, allow_pickle=False, **nest(layer0=self._attached.method.state()))
         if not isinstance(path, str | Path):
             path.write(content.getbuffer())
             return
@@ -66,6 +73,10 @@ def read_saved(path: File) -> Saved:
     """Our part of the zip at `path`, whose ".zip" may be left out as in SB3."""
     if isinstance(path, str | Path) and not Path(path).is_file() and Path(f"{path}.zip").is_file():
         path = f"{path}.zip"
+    if isinstance(path, str | Path) and Path(path).is_dir():
+        raise ValueError(
+            f"{path} is a folder. Give the zip in it, such as {Path(path, 'model.zip')}."
+        )
     try:
         with zipfile.ZipFile(path) as archive:
             if MANIFEST not in archive.namelist():
@@ -81,7 +92,8 @@ def read_saved(path: File) -> Saved:
             state = dict(np.load(io.BytesIO(archive.read(STATE)), allow_pickle=False))
     except zipfile.BadZipFile as error:
         raise ValueError(f"{path} is cut off, or is not a saved agent: {error}.") from error
-    return Saved(manifest["learner"], manifest["method"], manifest["options"], state)
+    (layer,) = manifest["layers"]
+    return Saved(manifest["learner"], layer["name"], layer["options"], part_of(state, "layer0"))
 
 
 def _plain_number(value: Any) -> Any:

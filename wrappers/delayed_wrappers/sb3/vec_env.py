@@ -2,7 +2,8 @@
 
 import inspect
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -17,34 +18,39 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvS
 
 from delayed_plugins import ENVS, check_range
 
-MAX_ENVS = 1_000_000
+MAX_LOOPED_ENVS = 10_000
 
 
 def make_vec_env(
-    env_id: str, n_envs: int = 1, seed: int | None = None, env_kwargs: dict[str, Any] | None = None
+    env_id: str | Callable[..., gym.Env],
+    n_envs: int = 1,
+    seed: int | None = None,
+    env_kwargs: dict[str, Any] | None = None,
 ) -> VecEnv:
     """An SB3 `VecEnv` with episode statistics, in which environment i is seeded `seed + i`.
 
-    A task with a compiled batch steps in one call. Any other Gymnasium id gets SB3's loop.
+    A task with a compiled batch steps in one call. Any other Gymnasium id, or a function that
+    makes an environment, gets SB3's loop.
     """
-    check_range("n_envs", n_envs, 1, MAX_ENVS)
     options = env_kwargs or {}
-    if not _has_same_step_batch(env_id):
-        return env_util.make_vec_env(lambda: gym.make(env_id, **options), n_envs, seed)
-    env = BatchVecEnv(
-        gym.make_vec(env_id, n_envs, autoreset_mode=AutoresetMode.SAME_STEP, **options)
-    )
-    if seed is not None:
-        env.seed(seed)
-    return env
+    if isinstance(env_id, str) and env_id not in gym.registry and env_id in ENVS.names():
+        plugin = ENVS.load(env_id)  # a task registers on import; a plain environment need not
+        env_id = env_id if env_id in gym.registry else plugin
+    if isinstance(env_id, str) and _has_same_step_batch(env_id):
+        batch = gym.make_vec(env_id, n_envs, autoreset_mode=AutoresetMode.SAME_STEP, **options)
+        envs = BatchVecEnv(batch)
+        if seed is not None:
+            envs.seed(seed)
+        return envs
+    check_range("n_envs", n_envs, 1, MAX_LOOPED_ENVS)
+    maker = partial(gym.make, env_id) if isinstance(env_id, str) else env_id
+    return env_util.make_vec_env(maker, n_envs, seed, env_kwargs=options)
 
 
 def _has_same_step_batch(env_id: str) -> bool:
     module, _, name = env_id.rpartition(":")
     if module:
         import_module(module)
-    elif name not in gym.registry and name in ENVS.names():
-        ENVS.load(name)  # importing a plugin registers it
     maker: Any = gym.registry[name].vector_entry_point if name in gym.registry else None
     if isinstance(maker, str):
         maker = load_env_creator(maker)

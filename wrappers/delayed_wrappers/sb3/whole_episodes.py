@@ -2,7 +2,7 @@
 
 SB3's buffer is a rectangle of steps by environments, which episodes of uneven length never
 fill. So its rows wait here until their episode ends, and an update trains on one long column
-of finished episodes: every step is trained on once, with its credit.
+of finished episodes: no step is trained on without its credit.
 """
 
 import copy
@@ -35,6 +35,9 @@ class WaitingRoom:
     @property
     def is_ready(self) -> bool:
         return bool(self._has_finished.all())
+
+    def forget_running(self) -> None:
+        self._row_assembler = EpisodeAssembler(self._row_assembler.max_length)
 
     def add(self, rollout: Rollout, finished: Episodes | None, buffer: RolloutBuffer) -> None:
         """Keep `buffer`'s rows, and the episodes that its `rollout` completed."""

@@ -16,7 +16,7 @@ def trt(
 ) -> CreditMethod:
     """The `trt` plugin. The other options are the chosen model's."""
     if model == "forecast":
-        check_options(ForecastTRT, options, "trt")
+        check_options(ForecastTRT, options, "trt (model=forecast)")
         return ForecastTRT(setting, **options)
-    check_options(AttentionTRT, options, f"trt {model}")
+    check_options(AttentionTRT, options, f"trt (model={model})")
     return AttentionTRT(setting, model=model, **options)

@@ -150,7 +150,7 @@ class AttentionTRT(CreditMethod):
         if self._network is None:
             return {}
         weights, attention = next(self._attend(episode))
-        return {"importance": weights, "attention": attention[0].cpu().numpy()}
+        return {"importance": weights[None], "attention": attention[0].cpu().numpy()}
 
     def state(self) -> saving.Arrays:
         if self._network is None:

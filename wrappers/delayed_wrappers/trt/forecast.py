@@ -22,7 +22,6 @@ from delayed_wrappers.trt.statistics import Averages
 STREAMS = {"final": 3, "earlier": 1}
 # Distractors' noise can dwarf a payout, so a forecast of them must prove itself first.
 CAUTION = {"final": 0.0, "earlier": 2.0}
-STEADY_CORRELATION = 0.5
 TRUST_EPISODES = 64
 
 
@@ -100,7 +99,8 @@ class ForecastTRT(CreditMethod):
         )
         self._update_statistics(rows, episodes, targets)
         trust = {f"trust_{name}": f.trust for name, f in self._active().items()}
-        return trust | self._train(len(rows))
+        # A batch larger than the replay must not multiply the passes over what is kept of it.
+        return trust | self._train(min(len(rows), self._replay.steps))
 
     def credit(self, episodes: Episodes) -> np.ndarray:
         return self.continue_credit(episodes, [None] * len(episodes))[0]
@@ -156,8 +156,9 @@ class ForecastTRT(CreditMethod):
             forecaster.adapt(*self._units.current())
         pairs = np.flatnonzero(episodes.time + 2 < episodes.per_step(episodes.lengths))
         if len(pairs):
-            moments = statistics.pair_moments(episodes.rewards[pairs], episodes.rewards[pairs + 1])
-            self._steadiness.update(share, **moments)
+            now, then = episodes.rewards[pairs], episodes.rewards[pairs + 1]
+            moments = statistics.pair_moments(now, then)
+            self._steadiness.update(share, changes=np.mean(now != then), **moments)
 
     def _train(self, new_steps: int) -> dict[str, float]:
         active, losses = self._active(), []
@@ -218,6 +219,9 @@ def rewards_ahead(episodes: Episodes) -> dict[str, np.ndarray]:
 
 
 def is_running_score(neighbours: Averages) -> bool:
-    """Whether rewards are constant or much like the step before's, which any learner handles."""
-    varies = any(statistics.variance(neighbours[n], neighbours[n + n]) for n in "xy")
-    return not varies or bool(statistics.correlation(neighbours) > STEADY_CORRELATION)
+    """Whether rewards never change, or drift smoothly from step to step.
+
+    Rewards that hold a level and then jump are events, however long each level lasts.
+    """
+    changes = neighbours["changes"]
+    return bool(changes == 0 or (changes > 0.5 and statistics.correlation(neighbours) > 0.5))
