@@ -14,6 +14,7 @@ from typing import Any
 from delayed_baselines.building import make_agent, make_envs, tune_torch
 from delayed_baselines.config import RunConfig
 from delayed_baselines.metrics import LearningCurve
+from delayed_baselines.presets import batch_size
 from delayed_wrappers.files import atomic
 
 Settings = Mapping[str, Any]
@@ -74,7 +75,9 @@ def with_settings(base: RunConfig, settings: Settings) -> RunConfig:
         n.removeprefix("method."): learner.pop(n) for n in settings if n.startswith("method.")
     }
     if "minibatches" in learner:
-        learner["batch_size"] = learner["n_steps"] * run["n_envs"] // learner.pop("minibatches")
+        learner["batch_size"] = batch_size(
+            learner["n_steps"], run["n_envs"], learner.pop("minibatches")
+        )
     return replace(base, **run, algo_kwargs=learner, method_kwargs=base.method_kwargs | method)
 
 

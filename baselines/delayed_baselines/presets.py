@@ -35,9 +35,14 @@ def configure(env: str, algo: str = "ppo", method: str = "trt", **choices: Any) 
         derived["n_steps"] = min(task.get_wrapper_attr("max_steps"), MAX_ROLLOUT_STEPS)
     n_steps = (derived | config.algo_kwargs).get("n_steps")
     if minibatches and isinstance(n_steps, int):
-        derived["batch_size"] = max(2, -(-n_steps * config.n_envs // minibatches))
+        derived["batch_size"] = batch_size(n_steps, config.n_envs, minibatches)
     solved = choices.get("solved", _threshold(config, task.spec))
     return replace(config, algo_kwargs=derived | config.algo_kwargs, solved=solved)
+
+
+def batch_size(n_steps: int, n_envs: int, minibatches: int) -> int:
+    """The size that splits a rollout into `minibatches`. PPO needs at least 2."""
+    return max(2, -(-n_steps * n_envs // minibatches))
 
 
 def _preset(env: str, algo: str, method: str) -> dict[str, Any]:

@@ -1,8 +1,7 @@
-"""Seeding torch privately, and flattening what it has learned into arrays that need no pickle."""
+"""Flattens what torch has learned into arrays that need no pickle."""
 
 import json
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 
 import numpy as np
 import torch
@@ -10,14 +9,6 @@ from torch import nn
 from torch.optim import Optimizer
 
 Arrays = dict[str, np.ndarray]
-
-
-@contextmanager
-def seeded_torch(rng: np.random.Generator) -> Iterator[None]:
-    """Initialise weights from `rng`, leaving the learner's random numbers as they were."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(int(rng.integers(2**63)))
-        yield
 
 
 def nest(**parts: Mapping[str, np.ndarray]) -> Arrays:

@@ -12,6 +12,7 @@ from torch.nn import functional
 from delayed_plugins import CreditMethod, Episodes, check_range
 from delayed_wrappers.nets import state as saving
 from delayed_wrappers.nets.encoding import encode, encoded_width
+from delayed_wrappers.nets.seeding import seeded_torch
 
 ACTION_UNITS, HEAD_UNITS = 32, 64
 POSITIVE_WEIGHT = 2.0
@@ -172,7 +173,7 @@ class AttentionTRT(CreditMethod):
             encoded_width(self.setting.action_space),
             self.key_size or min(length, 256),
         )
-        with saving.seeded_torch(self._rng):
+        with seeded_torch(self._rng):
             self._network = AttentionNetwork(features, actions, key_size).to(self.setting.device)
         self._optimizer = torch.optim.RMSprop(self._network.parameters(), self.learning_rate)
         return self._network

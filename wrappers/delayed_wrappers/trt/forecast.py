@@ -12,6 +12,7 @@ from delayed_plugins import CreditMethod, Episodes, check_range
 from delayed_wrappers.nets import state as saving
 from delayed_wrappers.nets.encoding import encoded_width
 from delayed_wrappers.nets.replay import EpisodeReplay
+from delayed_wrappers.nets.seeding import seeded_torch
 from delayed_wrappers.trt import statistics
 from delayed_wrappers.trt.forecaster import Forecaster
 from delayed_wrappers.trt.network import ForecastNetwork
@@ -69,7 +70,7 @@ class ForecastTRT(CreditMethod):
         self._rng = np.random.default_rng(setting.seed)
         seen = encoded_width(setting.observation_space)
         width = seen + encoded_width(setting.action_space) + 1
-        with saving.seeded_torch(self._rng):
+        with seeded_torch(self._rng):
             networks = [ForecastNetwork(seen, width, self.hidden) for _ in STREAMS]
         self._forecasters = {
             name: Forecaster(
