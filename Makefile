@@ -8,7 +8,7 @@ DEMO_OUT := $(DEMO_OUT)
 
 demo: $(VENV)/.installed
 	$(BIN)/delayed-envs train KeyGiftsSealed-v0 --method trt --out "$(DEMO_OUT)" \
-		--env-kwargs delay=100 gift_reward=0,10
+		--env-kwargs delay=100 gift_reward=0,10 --steps 600000 --until-solved
 	$(BIN)/delayed-envs explain "$(DEMO_OUT)" --out "$(DEMO_OUT)"
 
 test: $(VENV)/.installed

@@ -53,6 +53,7 @@ def train(
     delay_reward: bool = False,
     score: str | None = None,
     solved: OptionalNumber = None,
+    until_solved: bool = False,
     device: str = "cpu",
     progress: bool = True,
 ) -> int:
@@ -74,6 +75,7 @@ def train(
         delay_reward: Hold every reward back until the episode ends.
         score: What the run is judged by: return, or a key of the last step's info.
         solved: The mean score over 100 episodes that counts as solved.
+        until_solved: Stop as soon as the run is solved.
         device: Where the learner and the method run: cpu, cuda or auto.
         progress: Show a progress bar.
     """
@@ -97,6 +99,7 @@ def train(
         delay_reward=delay_reward,
         score=score,
         solved=solved,
+        until_solved=until_solved,
         device=device,
         **options,
     )

@@ -29,6 +29,8 @@ class RunConfig:
     """What a run is judged by: the return, or a key of the last step's `info`."""
     solved: float | None = None
     """The mean score over 100 episodes that counts as solved."""
+    until_solved: bool = False
+    """Stop then, with `steps` as the limit."""
     env_kwargs: dict[str, Any] = field(default_factory=dict)
     algo_kwargs: dict[str, Any] = field(default_factory=dict)
     method_kwargs: dict[str, Any] = field(default_factory=dict)

@@ -142,6 +142,7 @@ def _animation(explanation: Explanation) -> Iterator[np.ndarray]:
     for time, frame in explanation.film.frames.items():
         now = int(axes.transData.transform((time - 0.5, 0))[0]) + 1
         panel = chart.copy()
-        panel[top:bottom, now:] = faded[top:bottom, now:]
+        if time < len(explanation.credit):
+            panel[top:bottom, now:] = faded[top:bottom, now:]
         padding = ((0, max(0, len(panel) - frame_height)), (0, 0), (0, 0))
         yield np.hstack([np.pad(frame[: len(panel)], padding), panel])

@@ -79,6 +79,10 @@ class LearningCurve(VecEnvWrapper):
             )
         return obs, rewards, dones, infos
 
+    def should_continue(self, *_: Any) -> bool:
+        """An SB3 callback that stops a run which is to last only until it is solved."""
+        return not (self.config.until_solved and self.solved_at)
+
     def latest(self) -> dict[str, float]:
         """The counts so far, and the mean of each result."""
         seconds = time.perf_counter() - (self._start_time or time.perf_counter())

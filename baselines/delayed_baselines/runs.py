@@ -77,6 +77,8 @@ def train(
     # All that can be mistyped comes first, so that a mistake leaves no folder.
     agent = make_agent(config, curve)
     check_score(config)
+    if config.until_solved and config.solved is None:
+        raise ValueError(f"{config.env} has no threshold to stop at. Give one with --solved.")
     outputs = _requested_outputs(config)
     run = Run(_claim_folder(config, out), config)
     _write(run.folder / "versions.json", _as_json(_versions(config)))
@@ -84,7 +86,7 @@ def train(
     agent.set_logger(metrics_log)
     status = "failed"
     try:
-        agent.learn(config.steps, progress_bar=progress_bar)
+        agent.learn(config.steps, curve.should_continue, progress_bar=progress_bar)
         status = "finished"
     except KeyboardInterrupt:
         status = "interrupted"

@@ -156,8 +156,9 @@ def test_a_normalised_run_is_explained_in_true_units(tmp_path, capsys):
 
 
 def test_solved_needs_a_full_window(tmp_path):
-    cli("train KeyGifts-v0 --steps 12000 --n-envs 10 --env-kwargs delay=0 --solved -1 --out a")
-    assert read_json(tmp_path / "a/result.json")["solved_at"]["frames"] == 10_000
+    cli("train KeyGifts-v0 --n-envs 10 --env-kwargs delay=0 --solved -1 --until-solved --out a")
+    result = read_json(tmp_path / "a/result.json")
+    assert result["solved_at"]["frames"] == result["final"]["frames"] == 10_000
 
 
 @pytest.mark.parametrize(("error", "status"), [(KeyboardInterrupt, 130), (ValueError("broke"), 2)])
@@ -200,6 +201,7 @@ def test_a_stopped_run_keeps_its_agent(error, status, tmp_path, monkeypatch):
         ("train KeyGifts-v0 --score is_sucess", "Did you mean is_success"),
         ("train KeyGifts-v0 --algo-kwargs gamma=99", "gamma must be from 0 to 1"),
         ("train KeyGifts-v0 --algo-kwargs n_steps=0", "n_steps must be"),
+        ("train Pendulum-v1 --until-solved", "--solved"),
         ("eval missing", "not a run folder"),
         ("play runs/missing", "not a run folder"),
         ("play KeyGifts-v0 --gif a.mp4", "must end in .gif"),
