@@ -1,5 +1,6 @@
 """Draws one environment's state: MiniGrid's tiles under a pygame status panel."""
 
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -38,36 +39,67 @@ class Gift(WorldObj):
 
 def draw(rules: Any, state: Any, gifts: np.ndarray) -> np.ndarray:
     """An (H, W, 3) frame whose size is the same in every phase."""
-    side = max(MIN_TILES, int(rules["gift_room"])) * TILE_PIXELS
-    canvas = pygame.Surface((side, PANEL_HEIGHT + side))
-    canvas.fill(BACKGROUND)
-    room = pygame.surfarray.make_surface(_room(state, gifts).swapaxes(0, 1))
-    canvas.blit(room, room.get_rect(center=(side // 2, PANEL_HEIGHT + side // 2)))
-    _draw_status(canvas, rules, state)
-    _draw_timeline(canvas, rules, state)
-    return np.ascontiguousarray(pygame.surfarray.array3d(canvas).swapaxes(0, 1))
+    rules, state = _fields(rules), _fields(state)
+    side, size = max(MIN_TILES, rules["gift_room"]) * TILE_PIXELS, state["size"] * TILE_PIXELS
+    frame = _blank(side).copy()
+    margin = (side - size) // 2
+    _draw_room(frame[PANEL_HEIGHT + margin :][:size, margin : margin + size], state, gifts)
+    panel = pygame.image.frombuffer(frame[:PANEL_HEIGHT].data, (side, PANEL_HEIGHT), "RGB")
+    _draw_status(panel, rules, state)
+    _draw_timeline(panel, rules, state)
+    return frame
 
 
-def _room(state: Any, gifts: np.ndarray) -> np.ndarray:
-    size, agent = int(state["size"]), (state["x"], state["y"])
+def _fields(record: Any) -> dict[str, Any]:
+    return dict(zip(record.dtype.names, record.item(), strict=True))
+
+
+@cache
+def _blank(side: int) -> np.ndarray:
+    return np.full((PANEL_HEIGHT + side, side, 3), BACKGROUND, np.uint8)
+
+
+@cache
+def _empty_room(size: int, lit: bool) -> np.ndarray:
     grid = Grid(size, size)
     grid.wall_rect(0, 0, size, size)
+    return grid.render(TILE_PIXELS, (-1, -1), None, np.full((size, size), lit))
+
+
+def _draw_room(image: np.ndarray, state: Any, gifts: np.ndarray) -> None:
+    """The empty room, lit where the agent sees it, and then a tile for each thing in it."""
+    x, y, heading = state["x"], state["y"], state["heading"]
+    reach = kernel.VIEW // 2
+    middle = x + reach * kernel.DX[heading], y + reach * kernel.DY[heading]
+    columns, rows = (range(max(0, at - reach), at + reach + 1) for at in middle)
+    image[:] = _empty_room(state["size"], False)
+    image[_pixels(rows, columns)] = _empty_room(state["size"], True)[_pixels(rows, columns)]
+    things: dict[tuple[int, int], Any] = {(x, y): None}
     if state["phase"] == kernel.GIFT_PHASE:
-        for gift in gifts:
-            grid.set(int(gift["x"]), int(gift["y"]), Gift(gift["opened"]))
+        things |= {(gift["x"], gift["y"]): Gift(gift["opened"]) for gift in map(_fields, gifts)}
     if state["phase"] == kernel.GOAL_PHASE:
-        grid.set(kernel.GOAL_X, kernel.GOAL_Y, Goal())
+        things[kernel.GOAL_X, kernel.GOAL_Y] = Goal()
     if state["key_x"] != kernel.NOWHERE:
-        grid.set(state["key_x"], state["key_y"], Key("yellow"))
-    seen = np.zeros((size, size), bool)
-    for cell in np.ndindex(size, size):
-        seen[cell] = cell == agent or kernel.view_cell(state, *cell) != kernel.NOWHERE
-    return grid.render(TILE_PIXELS, agent, int(state["heading"]), seen)
+        things[state["key_x"], state["key_y"]] = Key("yellow")
+    for (column, row), thing in things.items():
+        agent = heading if (column, row) == (x, y) else None
+        tile = Grid.render_tile(thing, agent, column in columns and row in rows, TILE_PIXELS)
+        image[_pixels(range(row, row + 1), range(column, column + 1))] = tile
+
+
+def _pixels(*spans: range) -> tuple[slice, ...]:
+    return tuple(slice(span.start * TILE_PIXELS, span.stop * TILE_PIXELS) for span in spans)
+
+
+@lru_cache(maxsize=2048)
+def _label(text: str, colour: tuple[int, int, int]) -> pygame.Surface:
+    pygame.font.init()  # and nothing else: no display is needed
+    label = pygame.font.Font(None, 22).render(text, True, colour, BACKGROUND)
+    # In the frame's own pixel format, a blit is a plain copy.
+    return pygame.image.frombytes(pygame.image.tobytes(label, "RGB"), label.size, "RGB")
 
 
 def _draw_status(canvas: pygame.Surface, rules: Any, state: Any) -> None:
-    pygame.font.init()  # and nothing else: no display is needed
-    font = pygame.font.Font(None, 22)
     phase, arrived = state["phase"], state["goal_step"] != kernel.NEVER
     unseen = phase == kernel.GIFT_PHASE or (phase == kernel.GOAL_PHASE and rules["sealed"])
     has_key = state["has_key"] if unseen else state["carrying"]
@@ -80,9 +112,9 @@ def _draw_status(canvas: pygame.Surface, rules: Any, state: Any) -> None:
     ]
     right = [f"Step {state['time']} / {sum(_phase_lengths(rules))}", f"Reward {state['score']:.2f}"]
     for row, (text, colour) in enumerate(left):
-        canvas.blit(font.render(text, True, colour), (MARGIN, MARGIN + 19 * row))
+        canvas.blit(_label(text, colour), (MARGIN, MARGIN + 19 * row))
     for row, text in enumerate(right):
-        image = font.render(text, True, TEXT)
+        image = _label(text, TEXT)
         canvas.blit(image, image.get_rect(topright=(canvas.width - MARGIN, MARGIN + 19 * row)))
 
 
@@ -93,8 +125,8 @@ def _draw_timeline(canvas: pygame.Surface, rules: Any, state: Any) -> None:
     for length, colour in zip(lengths, PHASE_COLOURS, strict=True):
         canvas.fill(colour, (MARGIN + start * scale, top, length * scale, 4))
         start += length
-    pygame.draw.circle(canvas, TEXT, (MARGIN + float(state["time"]) * scale, top + 2), 5)
+    pygame.draw.circle(canvas, TEXT, (MARGIN + state["time"] * scale, top + 2), 5)
 
 
 def _phase_lengths(rules: Any) -> tuple[int, int, int]:
-    return kernel.KEY_STEPS, int(rules["delay"]), kernel.GOAL_STEPS
+    return kernel.KEY_STEPS, rules["delay"], kernel.GOAL_STEPS

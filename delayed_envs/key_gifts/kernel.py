@@ -233,13 +233,13 @@ def observe(states: np.ndarray, gifts: np.ndarray, backdrops: np.ndarray, out: n
         if state.phase == GIFT_PHASE:
             for index in range(gifts.shape[1]):
                 gift = gifts[i, index]
-                _paint(out, i, view_cell(state, gift.x, gift.y), CLOSED_GIFT + gift.opened)
+                _paint(out, i, _view_cell(state, gift.x, gift.y), CLOSED_GIFT + gift.opened)
         elif state.phase == GOAL_PHASE:
-            _paint(out, i, view_cell(state, GOAL_X, GOAL_Y), GOAL)
+            _paint(out, i, _view_cell(state, GOAL_X, GOAL_Y), GOAL)
         if state.carrying:
             _paint(out, i, VIEW // 2 * VIEW + VIEW - 1, KEY)
         elif state.key_x != NOWHERE:
-            _paint(out, i, view_cell(state, state.key_x, state.key_y), KEY)
+            _paint(out, i, _view_cell(state, state.key_x, state.key_y), KEY)
 
 
 @njit(cache=True)
@@ -261,7 +261,7 @@ def _backdrop(state: Any) -> int:
 
 
 @njit(cache=True)
-def view_cell(state: Any, x: int, y: int) -> int:
+def _view_cell(state: Any, x: int, y: int) -> int:
     """Where (x, y) lies in the view. As in MiniGrid, the agent hides the cell it stands on."""
     east, south = x - state.x, y - state.y
     ahead = east * DX[state.heading] + south * DY[state.heading]
