@@ -115,8 +115,10 @@ def _plot_evidence(axes: Axes, name: str, values: np.ndarray) -> None:
         axes.step(np.arange(len(values)), values, where="mid")
         axes.spines[["top", "right"]].set_visible(False)
         return
-    image = axes.imshow(values, aspect="auto", interpolation="nearest")
-    axes.figure.colorbar(image, ax=axes, pad=0.01)
+    # The first step can attend only to itself, and its weight of 1 would leave the rest dark.
+    top = np.quantile(values, 0.999)
+    image = axes.imshow(values, aspect="auto", interpolation="nearest", vmax=top)
+    axes.figure.colorbar(image, ax=axes, pad=0.01, extend="max")
     if _is_one_row(values):
         axes.set_yticks([])
     else:
