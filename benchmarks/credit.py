@@ -7,10 +7,9 @@ import tyro
 
 from delayed_baselines.building import make_agent, make_envs, tune_torch
 from delayed_baselines.config import RunConfig
-from delayed_baselines.evaluation import steps
+from delayed_baselines.evaluation import episode_of, steps
 from delayed_baselines.metrics import LearningCurve
 from delayed_baselines.presets import configure
-from delayed_plugins import Episodes
 from trials import Pool, Result
 
 KEY_STEPS, EPISODES = 30, 320
@@ -26,11 +25,7 @@ def accuracy(config: RunConfig) -> Result:
         if not step.dones.all():
             continue
         for env, info in enumerate(step.infos):
-            parts = [
-                np.array([getattr(s, n)[env] for s in taken]) for n in ("obs", "actions", "rewards")
-            ]
-            ending = [len(taken)], [info["terminal_observation"]], [True], [False]
-            credit = agent.method.credit(Episodes(*parts, *map(np.array, ending)))
+            credit = agent.method.credit(episode_of(taken, env))
             hits.append(
                 credit[:KEY_STEPS].argmax() == info["pickup_step"] if info["has_key"] else np.nan
             )

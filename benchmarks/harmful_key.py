@@ -20,9 +20,9 @@ FRAMES, LAST_FRAMES = 600_000, 100_000
 def reversal(config: RunConfig) -> Result:
     """Train until solved, then go on, method and all, with `key_bonus=-15`."""
     tune_torch()
-    before = LearningCurve(make_envs(config, config.n_envs), config)
+    before = LearningCurve(make_envs(config, config.n_envs), replace(config, until_solved=True))
     agent = make_agent(config, before)
-    agent.learn(config.steps, lambda *_: before.solved_at is None)
+    agent.learn(config.steps, before.should_continue)
     harmful = replace(config, env_kwargs=TASK | {"key_bonus": -15})
     after = LearningCurve(make_envs(harmful, config.n_envs), harmful)
     gamma = config.algo_kwargs["gamma"]

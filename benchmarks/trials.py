@@ -27,12 +27,12 @@ FIRST_TUNING_SEED = 100
 def until_solved(config: RunConfig) -> Result:
     """Train until the run is solved or out of steps. Seconds are one core's CPU time."""
     tune_torch()
-    curve = LearningCurve(make_envs(config, config.n_envs), config)
+    curve = LearningCurve(make_envs(config, config.n_envs), replace(config, until_solved=True))
     agent = make_agent(config, curve)
     curve.venv.reset()
     curve.venv.step(_some_actions(curve))  # load the kernels before the clock starts
     start = time.process_time()
-    agent.learn(config.steps, lambda *_: curve.solved_at is None)
+    agent.learn(config.steps, curve.should_continue)
     seconds = time.process_time() - start
     return curve.latest() | {"seconds": seconds, "solved": curve.solved_at is not None}
 

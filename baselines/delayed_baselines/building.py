@@ -76,11 +76,8 @@ def make_agent(config: RunConfig, envs: VecEnv) -> Learner:
     check_device(config.device)
     try:
         agent = learner(policy, envs, seed=config.seed, device=config.device, **options)
-    except (
-        AssertionError,
-        NotImplementedError,
-        TypeError,
-    ) as error:  # how SB3 rejects spaces and settings
+    except (AssertionError, NotImplementedError, TypeError) as error:
+        # These are how SB3 rejects spaces and settings.
         raise ValueError(f"Cannot build {config.algo} on {config.env}: {error}") from error
     envs.seed(env_seed(config.seed))  # the learner has just reseeded them
     return wrap(agent, config.method, **config.method_kwargs)

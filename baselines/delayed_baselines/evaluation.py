@@ -1,6 +1,6 @@
 """Runs a trained agent without learning: many episodes for scores, or one in full."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -102,15 +102,23 @@ def play_episode(
         if step.dones[0]:
             break
     env.close()
-    info = taken[-1].infos[0]
+    return agent, episode_of(taken, 0), episode_result(taken[-1].infos[0])
+
+
+def episode_of(taken: Sequence[Step], env: int) -> Episodes:
+    """The episode that environment `env` played over exactly the steps `taken`."""
+
+    def column(*rows: np.ndarray) -> np.ndarray:
+        return np.array([row[env] for row in rows])
+
+    info = taken[-1].infos[env]
     truncated = np.array([info["TimeLimit.truncated"]], bool)
-    episode = Episodes(
-        observations=map_observations(lambda *rows: np.concatenate(rows), *(s.obs for s in taken)),
-        actions=np.concatenate([step.actions for step in taken]),
-        rewards=np.concatenate([step.rewards for step in taken]),
+    return Episodes(
+        observations=map_observations(column, *(step.obs for step in taken)),
+        actions=column(*(step.actions for step in taken)),
+        rewards=column(*(step.rewards for step in taken)),
         lengths=np.array([len(taken)]),
         last_observations=map_observations(lambda o: np.array([o]), info["terminal_observation"]),
         terminated=~truncated,
         truncated=truncated,
     )
-    return agent, episode, episode_result(info)

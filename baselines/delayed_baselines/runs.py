@@ -124,9 +124,8 @@ def _claim_folder(config: RunConfig, out: Path | None) -> Path:
         try:
             folder.mkdir(parents=True, exist_ok=True)
             if not any(folder.iterdir()):
-                with (folder / CONFIG).open(
-                    "x", encoding="utf-8"
-                ) as file:  # one of two racers wins
+                # Exclusive, so that only one of two racing runs gets the folder.
+                with (folder / CONFIG).open("x", encoding="utf-8") as file:
                     file.write(config.to_json())
                 return folder
         except FileExistsError:

@@ -87,10 +87,8 @@ class BatchVecEnv(VecEnv):
         dones = terminated | truncated
         infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
         if info:
-            for index in range(self.num_envs):
-                infos[index] = self._ending(info, index) if dones[index] else _row(info, index)
-            for index in np.flatnonzero(dones).tolist():
-                infos[index]["TimeLimit.truncated"] = not terminated[index]
+            for index, done in enumerate(dones):
+                infos[index] = self._ending(info, index, terminated) if done else _row(info, index)
             self._returns[dones] = self._lengths[dones] = 0
         return obs, rewards.astype(np.float32), dones, infos
 
@@ -121,9 +119,10 @@ class BatchVecEnv(VecEnv):
     ) -> list[bool]:
         return [wrapper_class is Monitor for _ in self._get_indices(indices)]
 
-    def _ending(self, info: dict[str, Any], index: int) -> dict[str, Any]:
+    def _ending(self, info: dict[str, Any], index: int, terminated: np.ndarray) -> dict[str, Any]:
         return _row(info["final_info"], index) | {
             "terminal_observation": info["final_obs"][index],
+            "TimeLimit.truncated": not terminated[index],
             "episode": {
                 "r": round(float(self._returns[index]), 6),
                 "l": int(self._lengths[index]),

@@ -152,9 +152,10 @@ class ForecastTRT(CreditMethod):
             len(episodes) / n for n in (len(self._replay), self._episodes_seen)
         )
         mean_rows = self._units.add(rows, episodes, share)
+        units = self._units.current()
         for name, forecaster in self._forecasters.items():
             forecaster.observe(episodes, targets[name], mean_rows, share, lifetime_share)
-            forecaster.adapt(*self._units.current())
+            forecaster.adapt(*units)
         pairs = np.flatnonzero(episodes.time + 2 < episodes.per_step(episodes.lengths))
         if len(pairs):
             now, then = episodes.rewards[pairs], episodes.rewards[pairs + 1]

@@ -33,7 +33,6 @@ class Forecaster:
         rng: np.random.Generator,
     ) -> None:
         self.network, self._caution, self._rng = network, caution, rng
-        self._device = network.gain.device
         self._optimizer = torch.optim.Adam(
             network.parameters(), learning_rate, betas=(0.9, 0.99), fused=True
         )
@@ -118,7 +117,7 @@ class Forecaster:
 
     def baseline_table(self) -> Tensor:
         every_time = np.arange(len(self._targets["count_by_time"]))
-        return torch.as_tensor(self.baseline(every_time), dtype=torch.float32, device=self._device)
+        return torch.as_tensor(self.baseline(every_time)).to(self.network.gain)
 
     @torch.no_grad()
     def forecast(
