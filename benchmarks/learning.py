@@ -79,7 +79,7 @@ CARTPOLE = RunConfig("CartPole-v1", steps=200_000, delay_reward=True, solved=475
 EXPERIMENTS = {
     "key-gifts": Experiment(KEY_GIFTS, [*ppo_arms(150), Arm("PPO, gamma 0.99", "none", USUAL)]),
     "sealed": Experiment(SEALED, ppo_arms(200)[:2], 12, range(10, 20)),
-    "sealed-published": Experiment(SEALED, ppo_arms(200)[2:]),
+    "sealed-published": Experiment(SEALED, ppo_arms(200)),
     "cartpole": Experiment(
         CARTPOLE,
         [
