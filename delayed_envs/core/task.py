@@ -25,6 +25,8 @@ class Task(ABC):
     action_names: ClassVar[Sequence[str]] = ()
     keys: ClassVar[Mapping[str, int]] = {}
     """The action of each pygame key name, for play by keyboard."""
+    state_arrays: ClassVar[Sequence[str]] = ()
+    """The attributes that, with `streams`, hold all the state. A checkpoint saves them."""
 
     def __init__(self, num_envs: int) -> None:
         check_range("num_envs", num_envs, 1, MAX_ENVS)

@@ -1,6 +1,6 @@
 """A task as a Gymnasium `VectorEnv`, in any autoreset mode."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -54,9 +54,7 @@ class TaskVectorEnv(VectorEnv):
                 if own_seed is not None and which[index]:
                     self.task.seed(index, own_seed)
         self.task.reset(which)
-        self._started = True
-        self._any_ended = bool(self.task.ended.any())
-        return self._observe(), {}
+        return self._start(), {}
 
     def step(self, actions: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
         task = self.task
@@ -71,6 +69,17 @@ class TaskVectorEnv(VectorEnv):
     def action_masks(self) -> np.ndarray:
         return self.task.action_masks()
 
+    def snapshot(self) -> dict[str, np.ndarray]:
+        """A copy of the whole state, or nothing if the task names no `state_arrays`."""
+        names = (*self.task.state_arrays, "streams", "ended") if self.task.state_arrays else ()
+        return {name: getattr(self.task, name).copy() for name in names}
+
+    def restore(self, snapshot: Mapping[str, np.ndarray]) -> Any:
+        """Go back to `snapshot`, and return the observations there."""
+        for name, array in snapshot.items():
+            getattr(self.task, name)[...] = array
+        return self._start()
+
     def render(self) -> Any:
         """Every environment's frame, or in `human` mode a window on the first."""
         if not self._started:
@@ -81,6 +90,11 @@ class TaskVectorEnv(VectorEnv):
 
     def close_extras(self, **kwargs: Any) -> None:
         self._screen.close()
+
+    def _start(self) -> Any:
+        self._started = True
+        self._any_ended = bool(self.task.ended.any())
+        return self._observe()
 
     def _observe(self) -> Any:
         if self.render_mode == "human":

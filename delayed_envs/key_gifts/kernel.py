@@ -100,6 +100,11 @@ def reset(states: np.ndarray, streams: np.ndarray, ended: np.ndarray, which: np.
 
 
 @njit(cache=True)
+def are_valid(actions: np.ndarray) -> bool:
+    return actions.min() >= LEFT and actions.max() <= DONE
+
+
+@njit(cache=True, nogil=True)
 def step(
     rule_set: np.ndarray,
     states: np.ndarray,
@@ -110,9 +115,8 @@ def step(
     ended: np.ndarray,
 ) -> int:
     """Returns how many episodes ended, or -1, with nothing changed, for an invalid action."""
-    for action in actions:
-        if action < LEFT or action > DONE:
-            return -1
+    if not are_valid(actions):
+        return -1
     rules = rule_set[0]
     endings = 0
     for i in range(len(states)):
@@ -221,15 +225,16 @@ def _arrive(rules: Any, state: Any) -> None:
     state.payout = GOAL_REWARD + rules.key_bonus * state.arrived_with_key - penalty
 
 
-@njit(cache=True)
-def observe(states: np.ndarray, gifts: np.ndarray, backdrops: np.ndarray, out: np.ndarray) -> None:
-    """Write each view into a zeroed row of `out`: one-hot planes, or grid codes if uint8."""
+@njit(cache=True, nogil=True)
+def observe(backdrops: np.ndarray, states: np.ndarray, gifts: np.ndarray, out: np.ndarray) -> None:
+    """Write each view into a row of `out`: one-hot planes, or grid codes if uint8."""
     width = backdrops.shape[1]
     for i in range(len(states)):
         state = states[i]
         backdrop = _backdrop(state)
         for column in range(width):
             out[i, column] = backdrops[backdrop, column]
+        out[i, width:] = 0
         if state.phase == GIFT_PHASE:
             for index in range(gifts.shape[1]):
                 gift = gifts[i, index]

@@ -2,12 +2,14 @@
 
 import numbers
 from collections.abc import Mapping
+from functools import partial
 from typing import ClassVar, Literal
 
 import numpy as np
 from gymnasium import spaces
 
 from delayed_envs.core.task import Task
+from delayed_envs.core.threads import on_threads, parts_of
 from delayed_envs.key_gifts import kernel
 from delayed_plugins import Observations, check_range
 
@@ -51,6 +53,7 @@ class KeyGifts(Task):
     """
 
     sealed: ClassVar[bool] = False
+    state_arrays = ("states", "gifts")
     action_names = ("left", "right", "forward", "pickup", "drop", "toggle", "done")
     keys: ClassVar[Mapping[str, int]] = {
         "left": kernel.LEFT,
@@ -86,14 +89,16 @@ class KeyGifts(Task):
         self.action_space = spaces.Discrete(kernel.DONE + 1)
         self._flat_size = kernel.KINDS * kernel.CELLS + self.sealed * kernel.CLOCK_SIZE
         self.observation_space = self._observation_space()
+        self._parts = parts_of(num_envs)
 
     def reset(self, which: np.ndarray) -> None:
         kernel.reset(self.states, self.streams, self.ended, which)
 
     def step(self, actions: np.ndarray) -> int:
-        endings = kernel.step(
-            self.rules, self.states, self.gifts, self.streams, actions, self.rewards, self.ended
-        )
+        batch = self.states, self.gifts, self.streams, actions, self.rewards, self.ended
+        if len(self._parts) > 1 and kernel.are_valid(actions):
+            return sum(on_threads(partial(kernel.step, self.rules), batch, self._parts))
+        endings = kernel.step(self.rules, *batch)
         if endings < 0:
             invalid = actions[(actions < 0) | (actions > kernel.DONE)][0]
             raise ValueError(f"Actions must be from 0 to {kernel.DONE}, got {invalid}.")
@@ -101,14 +106,11 @@ class KeyGifts(Task):
 
     def observe(self) -> Observations:
         if self.obs_mode == "flat":
-            flat = np.zeros((self.num_envs, self._flat_size), np.float32)
-            kernel.observe(self.states, self.gifts, kernel.FLAT_BACKDROPS, flat)
+            flat = self._views(kernel.FLAT_BACKDROPS, self._flat_size)
             if self.sealed:
                 kernel.observe_clock(self.states, flat)
             return flat
-        codes = np.empty((self.num_envs, kernel.CELLS * 3), np.uint8)
-        kernel.observe(self.states, self.gifts, kernel.GRID_BACKDROPS, codes)
-        image = codes.reshape(-1, *GRID_SHAPE)
+        image = self._views(kernel.GRID_BACKDROPS, kernel.CELLS * 3).reshape(-1, *GRID_SHAPE)
         if not self.sealed:
             return image
         clock = np.zeros((self.num_envs, kernel.CLOCK_SIZE), np.float32)
@@ -131,6 +133,15 @@ class KeyGifts(Task):
         from delayed_envs.key_gifts.drawing import draw  # pygame is slow to import
 
         return draw(self.rules[0], self.states[index], self.gifts[index])
+
+    def _views(self, backdrops: np.ndarray, width: int) -> np.ndarray:
+        out = np.empty((self.num_envs, width), backdrops.dtype)
+        if len(self._parts) > 1:
+            batch = self.states, self.gifts, out
+            on_threads(partial(kernel.observe, backdrops), batch, self._parts)
+        else:
+            kernel.observe(backdrops, self.states, self.gifts, out)
+        return out
 
     def _observation_space(self) -> spaces.Space:
         if self.obs_mode == "flat":

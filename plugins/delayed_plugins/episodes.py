@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
@@ -14,6 +15,8 @@ Observations = np.ndarray | dict[str, np.ndarray]
 
 def map_observations(function: Callable[..., Any], *observations: Any) -> Any:
     """Apply `function` to arrays, or key by key to dicts of arrays."""
+    if observations[0] is None:
+        return None
     if isinstance(observations[0], dict):
         return {key: function(*(obs[key] for obs in observations)) for key in observations[0]}
     return function(*observations)
@@ -50,6 +53,8 @@ class Episodes:
     """(B,) the episode reached its natural end."""
     truncated: np.ndarray
     """(B,) the episode was cut off instead."""
+    encoded: Any = None
+    """(N, ...) what the method's `encode` made of these steps, if anything."""
 
     def __post_init__(self) -> None:
         if len(self.lengths) == 0 or self.lengths.min() < 1:
@@ -162,15 +167,22 @@ class Episodes:
         return [
             (name, array)
             for name in _FIELDS
-            for value in [getattr(self, name)]
+            if (value := getattr(self, name)) is not None
             for array in (value.values() if isinstance(value, dict) else [value])
         ]
 
 
 _FIELDS = tuple(field.name for field in fields(Episodes))
-_PER_STEP = ("observations", "actions", "rewards")
+_PER_STEP = ("observations", "actions", "rewards", "encoded")
 
 
 def _concatenate(batches: Sequence[Episodes], name: str) -> Any:
     columns = (getattr(batch, name) for batch in batches)
-    return map_observations(lambda *arrays: np.concatenate(arrays), *columns)
+    return map_observations(_end_to_end, *columns)
+
+
+def _end_to_end(*arrays: Any) -> Any:
+    """By the arrays' own library, so that torch tensors stay on their device."""
+    library = np if isinstance(arrays[0], np.ndarray) else inspect.getmodule(type(arrays[0]))
+    assert library is not None
+    return library.concatenate(arrays)

@@ -18,6 +18,9 @@ class PolicyView(Protocol):
     def features(self, observations: Observations) -> np.ndarray:
         """(N, F) the policy's embedding, before any recurrent layer."""
 
+    def feature_tensor(self, observations: Observations) -> Any:
+        """`features`, as a torch tensor that has not left the learner's device."""
+
     def values(self, episodes: Episodes) -> np.ndarray:
         """(N,) the critic's value before each step, in the units of `episodes.rewards`."""
 
@@ -63,6 +66,14 @@ class CreditMethod(ABC):
     @abstractmethod
     def credit(self, episodes: Episodes) -> np.ndarray:
         """The rewards to train on: (N,), or (N, agents) for a team. Changes no state."""
+
+    def encode(self, episodes: Episodes) -> Any:
+        """(N, ...) an array or tensor of each step alone, such as its inputs on a GPU, or None.
+
+        The adapter asks once a rollout, and hands the result back as `episodes.encoded`, cut and
+        joined with the steps. So nothing is uploaded twice. Other callers leave it None.
+        """
+        return None
 
     def fit(self, episodes: Episodes) -> Mapping[str, float]:
         """Learn from finished episodes, each given once. Returns figures to log."""

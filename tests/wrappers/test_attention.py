@@ -12,8 +12,8 @@ from toys import Levers, Scripted, random_episodes
 
 
 class Critic:
-    def features(self, observations):
-        return observations
+    def feature_tensor(self, observations):
+        return torch.as_tensor(observations)
 
     def values(self, episodes):
         return 100.0 + episodes.time

@@ -49,12 +49,14 @@ class EpisodeReplay:
         bounds = np.cumsum(odds)
         episodes = list(self._episodes)
         count = min(-(-steps * len(self) // self.steps), len(self))
+        # Uploaded once: a copy for each batch would make a GPU wait at every gradient step.
+        weights = torch.as_tensor(1 / odds).to(episodes[0])
         while True:
             marks = (np.arange(count) + rng.random(count)) * (bounds[-1] / count)  # stratified
             drawn = np.searchsorted(bounds, marks).clip(max=len(self) - 1)
             rows = [episodes[index] for index in drawn]
-            weights = np.repeat(1 / odds[drawn], [len(episode) for episode in rows])
-            yield torch.cat(rows), torch.as_tensor(weights).to(rows[0])
+            by_row = [weights[index].expand(len(episodes[index])) for index in drawn.tolist()]
+            yield torch.cat(rows), torch.cat(by_row)
 
     def state(self) -> dict[str, np.ndarray]:
         if not self._episodes:

@@ -37,15 +37,18 @@ class GridExtractor(BaseFeaturesExtractor):
         size = cnn(torch.zeros(1, 3 * len(codes), *grid.shape[:2])).shape[1]
         super().__init__(observation_space, size + sum(map(spaces.flatdim, others.values())))
         self.cnn, self.other_keys = cnn, list(others)
+        self._has_seen_codes = False
         self.register_buffer("codes", codes)
 
     def forward(self, observations: Any) -> torch.Tensor:
         grid = observations["image"] if isinstance(observations, dict) else observations
         planes = (grid.unsqueeze(-1) == self.codes).flatten(-2).float()
-        if planes.count_nonzero() != grid.numel():
+        # Only once, because reading the answer makes a GPU wait.
+        if not self._has_seen_codes and planes.count_nonzero() != grid.numel():
             raise ValueError(
                 "The grid holds values that are no codes. Use VecNormalize(norm_obs=False)."
             )
+        self._has_seen_codes = True
         features = self.cnn(planes.permute(0, 3, 1, 2))
         return torch.cat([features, *(observations[k].flatten(1) for k in self.other_keys)], 1)
 

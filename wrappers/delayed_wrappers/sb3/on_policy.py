@@ -3,6 +3,7 @@
 import logging
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -99,11 +100,11 @@ class OnPolicyAdapter:
             return
         self._next_obs = self.agent._last_obs
         rollout = self._tap.take(buffer, self._next_obs)
-        finished = self._assembler.add(rollout.pieces, rollout.envs)
         if not self.method.causal:
-            self._waiting.add(rollout, finished, buffer)
+            self._waiting.add(rollout, self._assembler.add(rollout.pieces, rollout.envs), buffer)
             return
-        if finished is not None:
+        rollout = replace(rollout, pieces=self._encoded(rollout.pieces))
+        if (finished := self._assembler.add(rollout.pieces, rollout.envs)) is not None:
             self._fit(finished)
         change = self._change(rollout.pieces, self._causal_credit(rollout), rollout.reward_units)
         estimate_with_credit(buffer, change.reshape(buffer.n_envs, -1).T, self.method, estimate)
@@ -120,6 +121,7 @@ class OnPolicyAdapter:
         if not self._waiting.is_ready:
             return
         episodes, rows = self._waiting.take()
+        episodes = self._encoded(episodes)
         if not self._has_announced and len(episodes.rewards) != agent.n_steps * agent.n_envs:
             self._has_announced = True
             _log.warning(
@@ -137,6 +139,9 @@ class OnPolicyAdapter:
             type(agent).train(agent)
         finally:
             agent.rollout_buffer = collector
+
+    def _encoded(self, episodes: Episodes) -> Episodes:
+        return replace(episodes, encoded=self.method.encode(episodes))
 
     def _fit(self, episodes: Episodes) -> None:
         figures = self.method.fit(episodes) or {}

@@ -1,5 +1,6 @@
 """Lets a method read an on-policy agent's features and values."""
 
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -7,8 +8,11 @@ import torch
 from stable_baselines3.common.policies import BaseModel
 from stable_baselines3.common.utils import obs_as_tensor
 
-from delayed_plugins import Episodes, Observations
+from delayed_plugins import Episodes, Observations, map_observations
 from delayed_wrappers.sb3.tap import reward_unit
+
+# A CNN's activations for a whole rollout of pictures would take gigabytes.
+ROWS_AT_ONCE = 4096
 
 
 class ActorCriticView:
@@ -17,12 +21,20 @@ class ActorCriticView:
     def __init__(self, agent: Any) -> None:
         self._agent = agent
 
-    @torch.no_grad()
     def features(self, observations: Observations) -> np.ndarray:
+        return self.feature_tensor(observations).cpu().numpy()
+
+    @torch.no_grad()
+    def feature_tensor(self, observations: Observations) -> torch.Tensor:
         policy = self._policy()
         inputs = obs_as_tensor(observations, policy.device)
-        features = BaseModel.extract_features(policy, inputs, policy.pi_features_extractor)
-        return features.cpu().numpy()
+        count = len(next(iter(inputs.values())) if isinstance(inputs, dict) else inputs)
+        parts = (
+            map_observations(itemgetter(slice(start, start + ROWS_AT_ONCE)), inputs)
+            for start in range(0, count, ROWS_AT_ONCE)
+        )
+        extractor = policy.pi_features_extractor
+        return torch.cat([BaseModel.extract_features(policy, part, extractor) for part in parts])
 
     @torch.no_grad()
     def values(self, episodes: Episodes) -> np.ndarray:

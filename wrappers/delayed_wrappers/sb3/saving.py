@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from delayed_plugins import LEARNERS
-from delayed_wrappers.files import atomic
+from delayed_plugins.files import write_atomically
 from delayed_wrappers.nets.state import nest, part_of
 from delayed_wrappers.sb3.attachment import Attached
 
@@ -65,8 +65,8 @@ class Saver:
         if not isinstance(path, str | Path):
             path.write(content.getbuffer())
             return
-        with atomic(Path(path) if Path(path).suffix else Path(f"{path}.zip")) as scratch:
-            scratch.write_bytes(content.getbuffer())
+        named = Path(path) if Path(path).suffix else Path(f"{path}.zip")
+        write_atomically(named, content.getvalue())
 
 
 def read_saved(path: File) -> Saved:

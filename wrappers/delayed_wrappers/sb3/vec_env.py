@@ -92,6 +92,16 @@ class BatchVecEnv(VecEnv):
             self._returns[dones] = self._lengths[dones] = 0
         return obs, rewards.astype(np.float32), dones, infos
 
+    def snapshot(self) -> dict[str, np.ndarray]:
+        """The batch's whole state, if it offers one and every episode is at its start."""
+        can_save = hasattr(self.batch, "snapshot") and not self._lengths.any()
+        return self.batch.snapshot() if can_save else {}  # type: ignore[attr-defined]
+
+    def restore(self, snapshot: dict[str, np.ndarray]) -> Any:
+        """In place of `reset`: go back to `snapshot`, and return the observations there."""
+        self._reset_seeds()
+        return self.batch.restore(snapshot)  # type: ignore[attr-defined]
+
     def close(self) -> None:
         self.batch.close()
 

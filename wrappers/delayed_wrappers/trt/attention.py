@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import torch
@@ -50,6 +50,11 @@ def distal(ahead: np.ndarray, episodes: Episodes, windows: np.ndarray) -> np.nda
     shifts = episodes.per_step(windows)
     is_inside = episodes.time + shifts < episodes.per_step(episodes.lengths)
     return ahead[np.arange(len(ahead)) + shifts * is_inside] * is_inside
+
+
+def padded(rows: Tensor, mask: Tensor) -> Tensor:
+    """Packed (N, width) -> (B, T, width), with zeros where the (B, T) `mask` is false."""
+    return rows.new_zeros(*mask.shape, rows.shape[1]).masked_scatter_(mask[..., None], rows)
 
 
 class AttentionNetwork(nn.Module):
@@ -114,6 +119,18 @@ class AttentionTRT(CreditMethod):
         self._rng = np.random.default_rng(self.setting.seed)
         self._network: AttentionNetwork | None = None  # its sizes come from the first batch
         self._best_return = self._mean_square = 0.0
+
+    def encode(self, episodes: Episodes) -> Tensor:
+        """(N, width) each step's features, then its action."""
+        if episodes.encoded is not None:
+            return episodes.encoded
+        setting = self.setting
+        seen = (
+            setting.policy.feature_tensor(episodes.observations)
+            if setting.policy
+            else encode(setting.observation_space, episodes.observations, setting.device)
+        )
+        return torch.cat([seen, encode(setting.action_space, episodes.actions, setting.device)], 1)
 
     def fit(self, episodes: Episodes) -> Mapping[str, float]:
         targets = self._targets(episodes)
@@ -209,17 +226,11 @@ class AttentionTRT(CreditMethod):
     def _parts(self, episodes: Episodes) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         """Padded features, actions and masks of a few episodes at a time."""
         check_range("An episode's length", int(episodes.lengths.max()), 1, self.max_length)
-        setting, count = self.setting, max(1, MAX_WEIGHTS // int(episodes.lengths.max()) ** 2)
-        for start in range(0, len(episodes), count):
-            part = episodes.select(np.arange(len(episodes))[start : start + count])
-            features: Any = (
-                setting.policy.features(part.observations)
-                if setting.policy
-                else encode(setting.observation_space, part.observations, "cpu").numpy()
-            )
-            actions = encode(setting.action_space, part.actions, "cpu").numpy()
-            arrays = part.pad(features), part.pad(actions), part.mask
-            features, actions_on_device, mask = (
-                torch.as_tensor(a, device=setting.device) for a in arrays
-            )
-            yield features, actions_on_device, mask
+        count = max(1, MAX_WEIGHTS // int(episodes.lengths.max()) ** 2)
+        steps, actions = self.encode(episodes), encoded_width(self.setting.action_space)
+        masks = torch.as_tensor(episodes.mask, device=steps.device)
+        for first in range(0, len(episodes), count):
+            part = slice(first, first + count)
+            mask = masks[part, : episodes.lengths[part].max()]
+            rows = steps[episodes.starts[first] : episodes.ends[part][-1] + 1]
+            yield padded(rows[:, :-actions], mask), padded(rows[:, -actions:], mask), mask

@@ -16,7 +16,7 @@ from delayed_wrappers.nets.seeding import seeded_torch
 from delayed_wrappers.trt import statistics
 from delayed_wrappers.trt.forecaster import Forecaster
 from delayed_wrappers.trt.network import ForecastNetwork
-from delayed_wrappers.trt.rows import RowUnits, scoring_rows, training_rows
+from delayed_wrappers.trt.rows import RowUnits, encode_steps, scoring_rows, training_rows
 from delayed_wrappers.trt.statistics import Averages
 
 # Each stream's share of the training, when both have something to forecast.
@@ -84,6 +84,9 @@ class ForecastTRT(CreditMethod):
         self._units, self._steadiness = RowUnits(), Averages()
         self._episodes_seen = 0
         self._steps_owed = np.zeros(len(STREAMS))
+
+    def encode(self, episodes: Episodes) -> Tensor:
+        return encode_steps(self.setting, episodes)
 
     def fit(self, episodes: Episodes) -> Mapping[str, float]:
         rows = training_rows(self.setting, episodes)

@@ -1,0 +1,76 @@
+"""What training needs to go on, beyond an agent's zip, as arrays that need no pickle."""
+
+import json
+import random
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from delayed_wrappers.nets.state import Arrays, nest, part_of
+from delayed_wrappers.sb3.vec_env import BatchVecEnv
+
+
+def take_snapshot(agent: Any, envs: Any) -> Arrays:
+    """The random generators, any replay buffer, and the environments if they can be saved."""
+    return nest(
+        random=_generators(),
+        replay=_replay(getattr(agent, "replay_buffer", None)),
+        envs=environment_state(envs),
+    )
+
+
+def environment_state(envs: Any) -> Arrays:
+    """Empty except for a compiled batch between episodes."""
+    return envs.unwrapped.snapshot() if isinstance(envs.unwrapped, BatchVecEnv) else {}
+
+
+def restore_snapshot(snapshot: Mapping[str, np.ndarray], agent: Any, envs: Any) -> None:
+    """Put `snapshot` into a loaded agent. Without environments in it, `learn` resets `envs`."""
+    _restore_generators(part_of(snapshot, "random"))
+    if replay := part_of(snapshot, "replay"):
+        _restore_replay(replay, agent.replay_buffer)
+    if state := part_of(snapshot, "envs"):
+        agent._last_obs = envs.unwrapped.restore(state)
+
+
+def _generators() -> Arrays:
+    plain = json.dumps([random.getstate(), np.random.get_state()], default=np.ndarray.tolist)
+    state = {"plain": np.frombuffer(plain.encode(), np.uint8), "torch": torch.get_rng_state()}
+    if torch.cuda.is_initialized():
+        state["cuda"] = torch.cuda.get_rng_state()
+    return {name: np.asarray(value) for name, value in state.items()}
+
+
+def _restore_generators(state: Arrays) -> None:
+    (version, words, gaussian), numpy_state = json.loads(state["plain"].tobytes())
+    random.setstate((version, tuple(words), gaussian))
+    np.random.set_state(tuple(numpy_state))
+    torch.set_rng_state(torch.tensor(state["torch"]))
+    if "cuda" in state and torch.cuda.is_initialized():
+        torch.cuda.set_rng_state(torch.tensor(state["cuda"]))
+
+
+def _columns(buffer: Any) -> Arrays:
+    dicts = {name: value for name, value in vars(buffer).items() if isinstance(value, dict)}
+    members = vars(buffer) | nest(**dicts)
+    return {name: value for name, value in members.items() if isinstance(value, np.ndarray)}
+
+
+def _replay(buffer: Any) -> Arrays:
+    if buffer is None:
+        return {}
+    filled = {name: column[: buffer.size()] for name, column in _columns(buffer).items()}
+    return filled | {"cursor": np.array([buffer.pos, buffer.full])}
+
+
+def _restore_replay(state: Arrays, buffer: Any) -> None:
+    for name, column in _columns(buffer).items():
+        column[: len(state[name])] = state[name]
+    buffer.pos, buffer.full = int(state["cursor"][0]), bool(state["cursor"][1])
+    if buffer.handle_timeout_termination:
+        # The running episodes end here, and an N-step return must not read on into the next.
+        last = buffer.pos - 1
+        is_running = buffer.dones[last] == 0
+        buffer.dones[last, is_running] = buffer.timeouts[last, is_running] = 1
