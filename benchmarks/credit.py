@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 import tyro
 
-from delayed_baselines.building import make_agent, make_envs, tune_torch
+from delayed_baselines.building import make_agent, make_envs
 from delayed_baselines.config import RunConfig
+from delayed_baselines.devices import tune_torch
 from delayed_baselines.evaluation import episode_of, steps
 from delayed_baselines.metrics import LearningCurve
 from delayed_baselines.presets import configure

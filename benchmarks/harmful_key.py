@@ -7,8 +7,9 @@ from statistics import fmean
 import tyro
 from stable_baselines3.common.vec_env import VecNormalize
 
-from delayed_baselines.building import make_agent, make_envs, tune_torch
+from delayed_baselines.building import make_agent, make_envs
 from delayed_baselines.config import RunConfig
+from delayed_baselines.devices import tune_torch
 from delayed_baselines.metrics import LearningCurve
 from delayed_baselines.presets import configure
 from trials import Pool, Result

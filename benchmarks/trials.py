@@ -11,11 +11,12 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from delayed_baselines.building import make_agent, make_envs, tune_torch
+from delayed_baselines.building import make_agent, make_envs
 from delayed_baselines.config import RunConfig
+from delayed_baselines.devices import tune_torch
 from delayed_baselines.metrics import LearningCurve
 from delayed_baselines.presets import batch_size
-from delayed_wrappers.files import atomic
+from delayed_plugins.files import atomic
 
 Settings = Mapping[str, Any]
 Result = dict[str, Any]

@@ -70,12 +70,19 @@ def _number(kinds: tuple[type, ...], metavar: str, expected: str) -> PrimitiveCo
 _INTEGER = _number((int,), "INT", "a whole number, such as 400000 or 4e5")
 Integer = Annotated[int, _INTEGER]
 OptionalInteger = Annotated[int | None, _INTEGER]
-OptionalNumber = Annotated[float | None, _number((int, float), "NUMBER", "a number")]
+_NUMBER = _number((int, float), "NUMBER", "a number")
+Number = Annotated[float, _NUMBER]
+OptionalNumber = Annotated[float | None, _NUMBER]
 # A repeated flag adds to the earlier ones, which would otherwise be dropped without a word.
 Pairs = Annotated[
     tuple[tuple[str, ...], ...],
     tyro.conf.UseAppendAction,
     tyro.conf.arg(metavar="NAME=VALUE ...", help_behavior_hint=""),
+]
+Wrappers = Annotated[
+    tuple[tuple[str, ...], ...],
+    tyro.conf.UseAppendAction,
+    tyro.conf.arg(metavar="MODULE:NAME [NAME=VALUE ...]", help_behavior_hint="(repeatable)"),
 ]
 
 

@@ -1,20 +1,19 @@
 """Turns a run's configuration into environments and an agent."""
 
-import os
 from functools import partial
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-import torch
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from delayed_baselines.config import RunConfig
-from delayed_envs import DelayReward, Task
-from delayed_envs.core.single import TaskEnv
+from delayed_baselines.devices import choose_device
+from delayed_baselines.tasks import is_bare_task, make_env, task_of
 from delayed_plugins import LEARNERS, Learner, check_options, check_range, unknown_name
-from delayed_wrappers import GridExtractor, make_vec_env, wrap
+from delayed_wrappers import GridExtractor, load, make_vec_env, wrap
+from delayed_wrappers.sb3.saving import File
 
 # Ranges that SB3 leaves unchecked.
 RANGES = {"gamma": (0, 1), "gae_lambda": (0, 1), "n_steps": (1, 10**7), "n_epochs": (1, 10**4)}
@@ -27,35 +26,12 @@ RUN_FIELDS = {
 }
 
 
-def make_env(config: RunConfig, render_mode: str | None = None) -> gym.Env:
-    """One environment of the run's task."""
-    if ":" not in config.env and config.env not in gym.registry:
-        raise ValueError(unknown_name("environment", config.env, gym.registry))
-    options: dict[str, Any] = config.env_kwargs | (
-        {"render_mode": render_mode} if render_mode else {}
-    )
-    try:
-        env = gym.make(config.env, **options)
-    except (TypeError, ImportError) as error:
-        raise ValueError(f"Cannot make {config.env}: {error}") from error
-    if isinstance(env.observation_space, gym.spaces.Tuple):  # which SB3 cannot read
-        env = gym.wrappers.FlattenObservation(env)
-    return DelayReward(env) if config.delay_reward else env
-
-
 def make_envs(config: RunConfig, n_envs: int) -> VecEnv:
     """A batch of the run's task: compiled if it is a `Task` with nothing wrapped around it."""
     seed = env_seed(config.seed)
-    if task_of(config) is None or config.delay_reward:
+    if not is_bare_task(config):
         return make_vec_env(partial(make_env, config), n_envs, seed)
     return make_vec_env(config.env, n_envs, seed, config.env_kwargs)
-
-
-def task_of(config: RunConfig) -> Task | None:
-    """A batch of one of the run's task, if it is a `Task`."""
-    env = make_env(config).unwrapped
-    env.close()
-    return env.task if isinstance(env, TaskEnv) else None
 
 
 def make_agent(config: RunConfig, envs: VecEnv) -> Learner:
@@ -67,15 +43,14 @@ def make_agent(config: RunConfig, envs: VecEnv) -> Learner:
     check_options(learner, options, config.algo)
     for name in options.keys() & RANGES:
         check_range(name, options[name], *RANGES[name])
-    if getattr(task_of(config), "obs_mode", None) == "grid":
+    if _shows_grid_codes(config, envs.observation_space):
         extractor = {"features_extractor_class": GridExtractor}
         options["policy_kwargs"] = extractor | (options.get("policy_kwargs") or {})
-    if config.normalize_reward:
-        envs = VecNormalize(envs, norm_obs=False, gamma=options.get("gamma", 0.99))
+    envs = normalized(config, envs)
     policy = _policy_name(config.policy, learner, envs.observation_space)
-    check_device(config.device)
+    device = choose_device(config, envs.observation_space)
     try:
-        agent = learner(policy, envs, seed=config.seed, device=config.device, **options)
+        agent = learner(policy, envs, seed=config.seed, device=device, **options)
     except (AssertionError, NotImplementedError, TypeError) as error:
         # These are how SB3 rejects spaces and settings.
         raise ValueError(f"Cannot build {config.algo} on {config.env}: {error}") from error
@@ -83,25 +58,32 @@ def make_agent(config: RunConfig, envs: VecEnv) -> Learner:
     return wrap(agent, config.method, **config.method_kwargs)
 
 
-def tune_torch() -> None:
-    """Process-wide settings for small networks, which a library call must not make itself."""
-    if "OMP_NUM_THREADS" not in os.environ:
-        torch.set_num_threads(1)  # a seed's result then does not depend on the number of cores
-    torch.distributions.Distribution.set_default_validate_args(False)
+def load_agent(config: RunConfig, model: File, envs: VecEnv) -> Any:
+    """The run's learner and method as `model` holds them, on `envs`."""
+    opener = LEARNERS.load(config.algo).load if config.method == "none" else load
+    return opener(model, env=envs, device=choose_device(config, envs.observation_space))
 
 
-def env_seed(seed: int) -> int:
-    """Environment i is seeded with this + i. With `seed` + i, runs would share their episodes."""
-    return int(np.random.SeedSequence(seed).generate_state(1)[0])
+def normalized(config: RunConfig, envs: VecEnv) -> VecEnv:
+    if not config.normalize_reward:
+        return envs
+    return VecNormalize(envs, norm_obs=False, gamma=config.algo_kwargs.get("gamma", 0.99))
 
 
-def check_device(device: str) -> None:
-    """SB3 would fall back from a missing GPU to the CPU without a word."""
-    kind = device.partition(":")[0]
-    if kind not in ("auto", "cpu", "cuda", "mps"):
-        raise ValueError(unknown_name("device", device, ["auto", "cpu", "cuda", "mps"]))
-    if kind in ("cuda", "mps") and not getattr(torch, kind).is_available():
-        raise ValueError(f"The device {device} is not available to this build of torch.")
+def env_seed(seed: int, frames: int = 0) -> int:
+    """Environment i is seeded with this + i. With `seed` + i, runs would share their episodes.
+
+    A run that resumes after `frames` gets other episodes than it began with.
+    """
+    sequence = np.random.SeedSequence(seed, spawn_key=(frames,) if frames else ())
+    return int(sequence.generate_state(1)[0])
+
+
+def _shows_grid_codes(config: RunConfig, space: gym.Space) -> bool:
+    task = task_of(config)
+    if task is None or getattr(task, "obs_mode", None) != "grid":
+        return False
+    return not config.wrappers or space == task.observation_space  # a wrapper may reshape them
 
 
 def _policy_name(chosen: str | None, learner: Any, space: gym.Space) -> str:

@@ -13,6 +13,7 @@ from gymnasium.error import Error as GymnasiumError
 from delayed_baselines.arguments import UsageError
 from delayed_baselines.commands import COMMANDS
 from delayed_plugins import unknown_name
+from delayed_plugins.files import is_out_of_space
 
 PROGRAM = "delayed-envs"
 
@@ -28,7 +29,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
             return 0
         return _parse(name, rest)() or 0
     except (UsageError, ValueError, OSError, GymnasiumError) as error:
-        print(f"{PROGRAM}: {' '.join(str(error).split())}", file=sys.stderr)
+        advice = ". Free some space: what was saved is whole, and training can resume."
+        message = " ".join(str(error).split()) + advice * is_out_of_space(error)
+        print(f"{PROGRAM}: {message}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130

@@ -1,6 +1,7 @@
 """The commands. Each imports torch only when it runs, so that `--help` answers at once."""
 
 import os
+import shlex
 import statistics
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -8,7 +9,18 @@ from typing import Annotated, Any
 
 from tyro.conf import DisallowNone, arg
 
-from delayed_baselines.arguments import Integer, OptionalInteger, OptionalNumber, Pairs, options_of
+from delayed_baselines.arguments import (
+    Integer,
+    Number,
+    OptionalInteger,
+    OptionalNumber,
+    Pairs,
+    UsageError,
+    Wrappers,
+    options_of,
+    parse_pairs,
+)
+from delayed_baselines.sweep_commands import make_report, sweep
 from delayed_plugins import ENVS, LEARNERS, METHODS, PluginError
 
 RunFolder = Annotated[Path, arg(metavar="RUN")]
@@ -48,19 +60,23 @@ def train(
     env_kwargs: Pairs = (),
     algo_kwargs: Pairs = (),
     method_kwargs: Pairs = (),
+    wrapper: Wrappers = (),
     policy: str | None = None,
     normalize_reward: DisallowNone[bool | None] = None,
     delay_reward: bool = False,
     score: str | None = None,
     solved: OptionalNumber = None,
     until_solved: bool = False,
-    device: str = "cpu",
+    device: str | None = None,
+    large_batch: bool = False,
+    resume: bool = False,
+    checkpoint_seconds: Number = 60,
     progress: bool = True,
 ) -> int:
     """Train an agent into a new run folder. Options left out come from the task's preset.
 
     Args:
-        env: A Gymnasium id, or module:id to import the module first.
+        env: A Gymnasium id, module:id to import the module first, or module:function.
         algo: A learner from `list`.
         method: A credit method from `list`; none is the plain learner.
         steps: Frames to train for, over all environments.
@@ -70,27 +86,35 @@ def train(
         env_kwargs: The environment's options, such as delay=100 gift_reward=0,10.
         algo_kwargs: The learner's options, such as gamma=0.95 n_epochs=4.
         method_kwargs: The method's options, such as model=regression.
+        wrapper: A wrapper's import path and options, such as my_module:Noise scale=0.1.
         policy: An SB3 policy name. By default it follows the observation space.
         normalize_reward: Scale rewards with SB3's VecNormalize.
         delay_reward: Hold every reward back until the episode ends.
         score: What the run is judged by: return, or a key of the last step's info.
         solved: The mean score over 100 episodes that counts as solved.
         until_solved: Stop as soon as the run is solved.
-        device: Where the learner and the method run: cpu, cuda or auto.
+        device: Where the learner and the method run: cpu (the default), cuda or auto.
+        large_batch: Use the preset's form for thousands of environments, on the device auto.
+        resume: If --out holds this run, go on from its checkpoint.
+        checkpoint_seconds: The time between checkpoints.
         progress: Show a progress bar.
     """
     options: dict[str, Any] = {
         "env_kwargs": options_of(env_kwargs),
         "algo_kwargs": options_of(algo_kwargs),
         "method_kwargs": options_of(method_kwargs),
+        "wrappers": [{"name": name} | parse_pairs(pairs) for name, *pairs in filter(None, wrapper)],
     }
-    from delayed_baselines import building, presets, runs
+    if resume and out is None:
+        raise UsageError("--resume needs the run's first command, with --out and its folder.")
+    from delayed_baselines import devices, presets, signals, training
 
-    building.tune_torch()
+    devices.tune_torch()
     config = presets.configure(
         env,
         algo,
         method,
+        large_batch,
         steps=steps,
         seed=seed,
         n_envs=n_envs,
@@ -103,7 +127,15 @@ def train(
         device=device,
         **options,
     )
-    run, result = runs.train(config, out, progress)
+    with signals.stop_request() as stop:
+        folder, result = training.train(
+            config,
+            out,
+            progress,
+            resume=resume,
+            checkpoint_seconds=checkpoint_seconds,
+            should_stop=lambda frames: stop.is_set(),
+        )
     final, solved_at = dict(result["final"]), result["solved_at"]
     frames, seconds, episodes = (final.pop(key) for key in ("frames", "seconds", "episodes"))
     print(
@@ -114,7 +146,9 @@ def train(
     if config.solved is not None:
         when = f"at {solved_at['frames']:,} frames" if solved_at else "not yet"
         print(f"Solved ({config.score} of {config.solved:g} over 100 episodes): {when}.")
-    print(f"Saved in {run.folder}, with the learning curve in curve.png.")
+    print(f"Saved in {folder}, with the learning curve in curve.png.")
+    if result["status"] == "interrupted":
+        print(f"To go on, repeat the command with: --out {shlex.quote(str(folder))} --resume")
     return 130 if result["status"] == "interrupted" else 0
 
 
@@ -163,7 +197,7 @@ def play(
         deterministic: Take the likeliest action, where training samples one.
         env_kwargs: Changes to the environment's options.
     """
-    from delayed_baselines import building, config, evaluation, film, playing
+    from delayed_baselines import config, evaluation, film, playing, tasks
 
     if gif:
         film.check_gif_path(gif)
@@ -175,7 +209,7 @@ def play(
             *_, result = evaluation.play_episode(run, deterministic, on_frame)
         else:
             task = config.RunConfig(target, seed=seed, env_kwargs=options_of(env_kwargs))
-            env = building.make_env(task, "rgb_array")
+            env = tasks.make_env(task, "rgb_array")
             print(f"Keys: {', '.join(playing.key_bindings(env))}. Escape quits.")
             result = playing.play_by_keyboard(env, seed, recording.add)
         print(f"Episode: {_listed(result)}")
@@ -218,7 +252,7 @@ def explain(
 
 
 def _open(path: Path, seed: int, env_kwargs: Pairs) -> Any:
-    from delayed_baselines.building import tune_torch
+    from delayed_baselines.devices import tune_torch
     from delayed_baselines.runs import Run
 
     tune_torch()
@@ -235,4 +269,6 @@ COMMANDS: dict[str, Callable[..., int | None]] = {
     "eval": evaluate,
     "play": play,
     "explain": explain,
+    "sweep": sweep,
+    "report": make_report,
 }

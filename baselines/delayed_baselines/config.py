@@ -1,12 +1,20 @@
 """Everything that defines a run, as plain data."""
 
 import json
+import math
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 from delayed_plugins import check_range
 
-FORMAT = 1
+FORMAT = 2  # format 1 is the same without `wrappers`
+WINDOW = 100  # episodes in a mean score
+# The fields that say what is to be learned. Runs can be compared if they agree on these.
+TASK_FIELDS = ("env", "env_kwargs", "wrappers", "delay_reward", "score", "solved")
+
+Key = tuple[str, ...]
+"""The path to a setting, such as ("algo_kwargs", "gamma")."""
 
 
 @dataclass(frozen=True)
@@ -14,6 +22,7 @@ class RunConfig:
     """A run with no preset left to apply; `presets.configure` builds one."""
 
     env: str
+    """A Gymnasium id, module:id, or module:function for a factory."""
     algo: str = "ppo"
     method: str = "trt"
     steps: int = 100_000
@@ -34,10 +43,14 @@ class RunConfig:
     env_kwargs: dict[str, Any] = field(default_factory=dict)
     algo_kwargs: dict[str, Any] = field(default_factory=dict)
     method_kwargs: dict[str, Any] = field(default_factory=dict)
+    wrappers: list[dict[str, Any]] = field(default_factory=list)
+    """Innermost first: each has an import path as its `name`, and its options."""
 
     def __post_init__(self) -> None:
         check_range("steps", self.steps, 1, 10**12)
         check_range("seed", self.seed, 0, 2**32 - 1)
+        if self.solved is not None and not math.isfinite(self.solved):
+            raise ValueError(f"solved must be a finite number, got {self.solved}.")
 
     def to_json(self) -> str:
         return json.dumps({"format": FORMAT} | asdict(self), indent=2) + "\n"
@@ -46,6 +59,51 @@ class RunConfig:
     def from_json(cls, text: str | bytes) -> Self:
         fields = json.loads(text)
         version = fields.pop("format", None)
-        if version != FORMAT:
-            raise ValueError(f"it is in format {version}, and this release reads format {FORMAT}")
+        if version not in range(1, FORMAT + 1):
+            raise ValueError(f"it is in format {version}, and this release reads up to {FORMAT}")
         return cls(**fields)
+
+    def settings(self) -> dict[Key, str]:
+        """What the run's result depends on, as comparable text. A run may change its device."""
+        return {key: as_text(v) for key, v in flatten(vars(self)).items() if key != ("device",)}
+
+
+def flatten(tree: Mapping[str, Any]) -> dict[Key, Any]:
+    """Nested tables as one.
+
+    >>> flatten({"steps": 5, "env_kwargs": {"delay": 0}, "algo_kwargs": {}})
+    {('steps',): 5, ('env_kwargs', 'delay'): 0}
+    """
+    return {
+        (name, *key): leaf
+        for name, value in tree.items()
+        for key, leaf in (flatten(value) if isinstance(value, dict) else {(): value}).items()
+    }
+
+
+def overlay(base: dict[str, Any], top: dict[str, Any]) -> dict[str, Any]:
+    """`top` over `base`, table by table."""
+    tables = [k for k in base if isinstance(base[k], dict) and isinstance(top.get(k), dict)]
+    return base | top | {key: overlay(base[key], top[key]) for key in tables}
+
+
+def as_text(value: Any) -> str:
+    """A value as labels show it: the same for 1 and 1.0, and for a tuple and a list.
+
+    >>> as_text([(0, 10.0), "grid", True, {"b": 1e-3, "a": None}])
+    '[[0, 10], grid, true, {a=none, b=0.001}]'
+    """
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(as_text, value))}]"
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{k}={as_text(value[k])}" for k in sorted(value, key=str)) + "}"
+    return value if isinstance(value, str) else repr(value).lower().removesuffix(".0")
+
+
+def describe(settings: Mapping[Key, str]) -> list[str]:
+    """`name=value` for each setting, by its last name unless another shares that."""
+    names = [key[-1] for key in settings]
+    return [
+        f"{key[-1] if names.count(key[-1]) == 1 else '.'.join(key)}={value}"
+        for key, value in settings.items()
+    ]

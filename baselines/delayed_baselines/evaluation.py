@@ -10,9 +10,10 @@ from sb3_contrib import MaskablePPO
 from sb3_contrib.common.maskable.utils import get_action_masks
 from stable_baselines3.common.vec_env import VecEnv
 
-from delayed_baselines.building import env_seed, make_env, make_envs
+from delayed_baselines.building import env_seed, make_envs
 from delayed_baselines.metrics import episode_result
 from delayed_baselines.runs import Run
+from delayed_baselines.tasks import make_env
 from delayed_plugins import CreditMethod, Episodes, check_range, map_observations
 from delayed_wrappers import make_vec_env
 

@@ -11,12 +11,12 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
-from delayed_baselines.building import make_env, task_of
 from delayed_baselines.evaluation import play_episode
 from delayed_baselines.film import Film, save_gif
 from delayed_baselines.plots import save_figure
 from delayed_baselines.runs import Run
-from delayed_wrappers.files import atomic
+from delayed_baselines.tasks import make_env, task_of
+from delayed_plugins.files import atomic
 
 KEY_FRAMES = 5
 CREDIT_COLOUR, REWARD_COLOUR = "tab:blue", "tab:orange"

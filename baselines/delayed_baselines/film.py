@@ -6,7 +6,7 @@ from pathlib import Path
 import imageio.v3 as imageio
 import numpy as np
 
-from delayed_wrappers.files import atomic
+from delayed_plugins.files import atomic
 
 MAX_FRAMES = 400
 FRAME_MS, LAST_FRAME_MS = 80, 2000

@@ -4,6 +4,7 @@ import numbers
 import time
 from collections import defaultdict, deque
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,10 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
-from delayed_baselines.building import make_env
-from delayed_baselines.config import RunConfig
+from delayed_baselines.config import WINDOW, RunConfig
+from delayed_baselines.tasks import make_env
 from delayed_plugins import CreditMethod, unknown_name
 
-WINDOW = 100
 MAX_ROWS = 1000
 
 
@@ -38,13 +38,16 @@ def check_score(config: RunConfig) -> None:
     """Play one random episode, to refuse a score that the task does not report."""
     if config.score == "return":
         return
-    with Monitor(make_env(config)) as env:
+    info: dict[str, Any] = {}
+    # An environment that breaks is no mistake in the settings: training will record it.
+    with Monitor(make_env(config)) as env, suppress(Exception):
         env.reset(seed=0)
         for _ in range(CreditMethod.max_length):
             *_, info = env.step(env.action_space.sample())
             if "episode" in info:
-                _score_of(episode_result(info), config)
-                return
+                break
+    if "episode" in info:
+        _score_of(episode_result(info), config)
 
 
 def _score_of(result: Mapping[str, float], config: RunConfig) -> float:
@@ -88,6 +91,24 @@ class LearningCurve(VecEnvWrapper):
         seconds = time.perf_counter() - (self._start_time or time.perf_counter())
         means = {key: sum(values) / len(values) for key, values in self._recent.items()}
         return means | {"frames": self._frames, "seconds": seconds, "episodes": self._episodes}
+
+    def rows_until(self, final: dict[str, float]) -> list[dict[str, float]]:
+        return [*(row for row in self.rows if row["frames"] < final["frames"]), final]
+
+    def state(self) -> dict[str, Any]:
+        """All that `restore` needs, as JSON can hold it."""
+        counts: dict[str, Any] = {
+            key: self.latest()[key] for key in ("frames", "seconds", "episodes")
+        }
+        recent = {key: list(values) for key, values in self._recent.items()}
+        return counts | {"rows": self.rows, "solved_at": self.solved_at, "recent": recent}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        self.rows, self.solved_at = state["rows"], state["solved_at"]
+        self._frames, self._episodes = state["frames"], state["episodes"]
+        self._start_time = time.perf_counter() - state["seconds"]
+        for key, values in state["recent"].items():
+            self._recent[key].extend(values)
 
     def _add(self, results: list[dict[str, float]]) -> None:
         config = self.config

@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from delayed_baselines.config import RunConfig
-from delayed_wrappers.files import atomic
+from delayed_plugins.files import atomic
 
 
 def save_figure(figure: Figure, path: Path) -> None:

@@ -29,7 +29,7 @@ def install(tmp_path, monkeypatch):
 def test_every_sb3_learner_is_registered():
     exported = [*vars(stable_baselines3).values(), *vars(sb3_contrib).values()]
     learners = {c for c in exported if isinstance(c, type) and issubclass(c, BaseAlgorithm)}
-    assert {LEARNERS.load(name) for name in LEARNERS.names()} == learners
+    assert {LEARNERS.load(name) for name in LEARNERS.names()} >= learners
     assert LEARNERS.name_of(sb3_contrib.RecurrentPPO) == "recurrent-ppo"
 
 

@@ -1,0 +1,141 @@
+"""Finds the runs under some folders, and groups those that differ only by seed."""
+
+import csv
+import math
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from delayed_baselines import folders
+from delayed_baselines.config import TASK_FIELDS, WINDOW, Key, RunConfig, describe
+from delayed_baselines.folders import Outcome
+from delayed_baselines.labels import Labels
+
+Settings = tuple[tuple[Key, str], ...]
+
+
+@dataclass(frozen=True)
+class Record:
+    folder: Path
+    config: RunConfig
+    outcome: Outcome
+    labels: Labels
+
+
+@dataclass(frozen=True)
+class Group:
+    """One learner on one task, over its seeds. Its two labels tell it from every other."""
+
+    task: str
+    learner: str
+    runs: list[Record]
+
+    @property
+    def config(self) -> RunConfig:
+        return self.runs[0].config
+
+
+def load_groups(roots: Sequence[Path], solved: float | None = None) -> tuple[list[Group], int]:
+    """The groups in order, and how many copies of a run were left out."""
+    records = [_record(folder, solved) for folder in _run_folders(roots)]
+    records = [record for record in records if not record.labels.is_tuning]
+    if not records:
+        raise ValueError(f"There is no run to report in {', '.join(map(str, roots))}.")
+    by_settings: dict[tuple[Settings, Settings], dict[int, Record]] = defaultdict(dict)
+    for record in records:
+        seeds, seed = by_settings[_split(record.config)], record.config.seed
+        seeds[seed] = max(seeds.get(seed, record), record, key=_progress)
+    firsts = {key: next(iter(seeds.values())) for key, seeds in by_settings.items()}
+    tasks = _distinct({task: first.labels.task for (task, _), first in reversed(firsts.items())})
+    learners: dict[Settings, dict[Settings, str]] = defaultdict(dict)
+    for (task, learner), first in firsts.items():
+        learners[task][learner] = first.labels.learner
+    learners = {task: _distinct(labels) for task, labels in learners.items()}
+    groups = [
+        Group(tasks[task], learners[task][learner], [seeds[seed] for seed in sorted(seeds)])
+        for (task, learner), seeds in by_settings.items()
+    ]
+    groups.sort(key=lambda g: (_natural(g.task), g.config.method != "none", _natural(g.learner)))
+    return groups, len(records) - sum(len(group.runs) for group in groups)
+
+
+def read_curve(folder: Path, score: str) -> np.ndarray:
+    """(rows, 4) of frames, seconds, episodes and score, for the rows that have a score."""
+    path = folder / folders.METRICS
+    header, *lines = path.read_text("utf-8").splitlines() or [""] if path.is_file() else [""]
+    columns = next(csv.reader([header]))
+    if score not in columns:
+        return np.empty((0, 4))
+    with folders.naming(path):
+        wanted = [columns.index(name) for name in ("frames", "seconds", "episodes", score)]
+        return np.loadtxt(lines, delimiter=",", usecols=wanted, ndmin=2)
+
+
+def _run_folders(roots: Sequence[Path]) -> Iterator[Path]:
+    seen = set()
+    for root in roots:
+        if not root.is_dir():
+            raise ValueError(f"{root} is not a folder.")
+        for name, subfolders, files in os.walk(root, followlinks=True):
+            is_new = (real := os.path.realpath(name)) not in seen
+            seen.add(real)
+            # Other programs write a config.json too.
+            is_run = folders.CONFIG in files and {folders.VERSIONS, folders.RESULT} & set(files)
+            visible = sorted(each for each in subfolders if not each.startswith("."))
+            subfolders[:] = visible if is_new and not is_run else []
+            if is_new and is_run:
+                yield Path(name)
+
+
+def _record(folder: Path, solved: float | None) -> Record:
+    config = folders.read_config(folder)
+    outcome = folders.read_outcome(folder, config.score)
+    if solved is not None and solved != config.solved:
+        outcome = _solved_anew(folder, config, outcome, solved)
+        config = replace(config, solved=solved)
+    learner = config.algo if config.method == "none" else f"{config.algo} + {config.method}"
+    labels = Labels.read(folder.absolute().parent) or Labels(config.env, learner)
+    return Record(folder, config, outcome, labels)
+
+
+def _solved_anew(folder: Path, config: RunConfig, outcome: Outcome, solved: float) -> Outcome:
+    if config.until_solved and config.solved is not None and solved > config.solved:
+        raise ValueError(f"{folder} was to stop at {config.solved:g}, short of {solved:g}.")
+    curve = read_curve(folder, config.score)
+    passing = curve[(curve[:, 2] >= WINDOW) & (curve[:, 3] >= solved)]
+    frames, seconds = (int(passing[0, 0]), passing[0, 1]) if len(passing) else (math.inf, math.inf)
+    return replace(outcome, frames_to_solve=frames, seconds_to_solve=seconds)
+
+
+def _progress(record: Record) -> tuple[bool, int]:
+    return record.outcome.status == "finished", record.outcome.frames
+
+
+def _split(config: RunConfig) -> tuple[Settings, Settings]:
+    """The task's settings and the learner's, without the seed."""
+    items = sorted(item for item in config.settings().items() if item[0] != ("seed",))
+    of_task = tuple(item for item in items if item[0][0] in TASK_FIELDS)
+    return of_task, tuple(item for item in items if item not in of_task)
+
+
+def _distinct(labels: Mapping[Settings, str]) -> dict[Settings, str]:
+    """Where settings share a label, add to each what sets it apart."""
+    sharing = defaultdict(list)
+    for settings, label in labels.items():
+        sharing[label].append(settings)
+    common = {label: set(all_[0]).intersection(*all_) for label, all_ in sharing.items()}
+    return {
+        settings: ", ".join([label, *describe(dict(i for i in settings if i not in common[label]))])
+        for settings, label in labels.items()
+    }
+
+
+def _natural(label: str) -> list[str | float]:
+    """A key that puts delay=50 before delay=100."""
+    parts = re.split(r"(\d+(?:\.\d+)?(?:e-?\d+)?)", label)
+    return [float(part) if index % 2 else part for index, part in enumerate(parts)]

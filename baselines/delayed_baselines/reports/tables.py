@@ -1,0 +1,188 @@
+"""A report's text: the terminal's table, Markdown and CSV."""
+
+import itertools
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from delayed_baselines.folders import write_csv
+from delayed_baselines.reports.estimates import Estimate
+from delayed_baselines.reports.summaries import Summary
+
+ADVISED_SEEDS = 5
+KEY = (
+    "Score is the interquartile mean of the runs' last 100 episodes. Frames and seconds to solve "
+    "are medians in which an unsolved run counts as never. P(better) is the chance that a run "
+    "solves sooner than one of the best plain learner, or else ends with a higher score. "
+    "Brackets hold 95% bootstrap intervals."
+)
+
+
+def notes(summaries: Sequence[Summary], copies: int) -> list[str]:
+    """What a reader must know before trusting the table."""
+    runs = [run for summary in summaries for run in summary.group.runs]
+    statuses = Counter(run.outcome.status for run in runs)
+    failed, unscored = statuses["failed"], sum(math.isnan(run.outcome.score) for run in runs)
+    unfinished = len(runs) - failed - statuses["finished"]
+    compared = [(s.group.runs[0], s.baseline.runs[0]) for s in summaries if s.baseline]
+    found = {
+        f"Failed runs, counted as far as they got: {failed}.": failed,
+        f"Unfinished runs, counted as far as they got: {unfinished}.": unfinished,
+        f"Runs that ended no episode, counted as worst but in no score: {unscored}.": unscored,
+        f"Copies of a run, with its settings and seed, left out: {copies}.": copies,
+        "Runs that stopped when solved keep their last score, in the table and the curves.": any(
+            run.config.until_solved for run in runs
+        ),
+        f"With fewer than {ADVISED_SEEDS} seeds, the intervals are too narrow.": any(
+            len(summary.group.runs) < ADVISED_SEEDS for summary in summaries
+        ),
+        "A learner had another number of tuning runs than its plain learner.": any(
+            ours.labels.tuning_runs != plain.labels.tuning_runs for ours, plain in compared
+        ),
+        "A learner had another budget of steps than its plain learner.": any(
+            ours.config.steps != plain.config.steps for ours, plain in compared
+        ),
+        "A method has no P(better): add runs of its learner on its task with the method none.": any(
+            s.baseline is None and s.group.config.method != "none" for s in summaries
+        ),
+    }
+    return [note for note, applies in found.items() if applies]
+
+
+def print_tables(summaries: Sequence[Summary], remarks: Iterable[str]) -> None:
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = 200
+    for title, header, rows in _tables(summaries):
+        table = Table(*header, box=box.SIMPLE_HEAD, show_edge=False, collapse_padding=True)
+        for column in table.columns:
+            column.overflow = "fold"  # never cut a number short
+        for row in rows:
+            table.add_row(*map(Text, row))
+        console.print(Text(f"\n{title}", "bold"), table)
+    console.print("", KEY, *remarks, sep="\n")
+
+
+def markdown(summaries: Sequence[Summary], remarks: Iterable[str], images: Iterable[str]) -> str:
+    lines = ["# Report", "", KEY, "", *(f"- {remark}" for remark in remarks)]
+    for title, header, rows in _tables(summaries):
+        cells = [header, ["---"] * len(header), *([_escaped(r[0]), *r[1:]] for r in rows)]
+        lines += ["", f"## {_escaped(title)}", "", *(f"| {' | '.join(row)} |" for row in cells)]
+    lines += (f"\n![{Path(name).stem}]({name})" for name in images)
+    return "\n".join(lines) + "\n"
+
+
+def write_csv_files(summaries: Sequence[Summary], out: Path) -> None:
+    for name, rows_of in {"summary": _summary_rows, "runs": _run_rows, "curves": _points}.items():
+        rows = [
+            _cells({"task": s.group.task, "learner": s.group.learner} | row)
+            for s in summaries
+            for row in rows_of(s)
+        ]
+        write_csv(out / f"{name}.csv", rows, first=["task", "learner"])
+
+
+def _tables(summaries: Sequence[Summary]) -> Iterator[tuple[str, list[str], list[list[str]]]]:
+    """Each task's title, header and rows."""
+    for task, same_task in itertools.groupby(summaries, lambda summary: summary.group.task):
+        rivals = list(same_task)
+        config = rivals[0].group.config
+        baselines = {s.baseline.learner for s in rivals if s.baseline}
+        rows = [_row(summary, summary.group.learner in baselines) for summary in rivals]
+        goal = "" if config.solved is None else f", solved at {config.solved:g}"
+        yield f"{task} ({config.score}{goal})", list(rows[0]), [list(r.values()) for r in rows]
+
+
+def _row(summary: Summary, is_baseline: bool) -> dict[str, str]:
+    group = summary.group
+    tuned = group.runs[0].labels.tuned
+    row = {
+        "Learner": group.learner + f" (tuned to {tuned})" * bool(tuned),
+        "Runs": str(len(group.runs)),
+    }
+    row["Score"] = _interval(summary.score, _figure)
+    if group.config.solved is not None:
+        row["Solved"] = str(summary.solved)
+        row["Frames to solve"] = _interval(summary.frames_to_solve, _count)
+        row["Seconds to solve"] = _interval(summary.seconds_to_solve, _count)
+    chance = _interval(summary.improvement, "{:.2f}".format)
+    return row | {"P(better)": "best plain" if is_baseline else chance}
+
+
+def _interval(estimate: Estimate, text: Callable[[float], str]) -> str:
+    if math.isnan(estimate.value):
+        return ""
+    if math.isnan(estimate.low) or estimate.low == math.inf:
+        return text(estimate.value)
+    return f"{text(estimate.value)} [{text(estimate.low)}, {text(estimate.high)}]"
+
+
+def _figure(value: float) -> str:
+    return f"{value:.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def _count(value: float) -> str:
+    """
+    >>> [_count(value) for value in (8.34, 227_200, 1_923_000, math.inf)]
+    ['8.34', '227k', '1.92M', 'never']
+    """
+    if value == math.inf:
+        return "never"
+    unit, suffix = (1e6, "M") if value >= 1e6 else (1e3, "k") if value >= 1e3 else (1, "")
+    return _figure(value / unit) + suffix
+
+
+def _summary_rows(summary: Summary) -> Iterator[dict[str, Any]]:
+    group, config = summary.group, summary.group.config
+    statuses = Counter(run.outcome.status for run in group.runs)
+    row = {name: getattr(config, name) for name in ("env", "algo", "method", "steps")}
+    row |= {"runs": len(group.runs), "finished": statuses["finished"], "failed": statuses["failed"]}
+    row |= {name: getattr(group.runs[0].labels, name) for name in ("tuned", "tuning_runs")}
+    row |= {"score_name": config.score}
+    row |= {"threshold": config.solved, "solved": None if config.solved is None else summary.solved}
+    for name in ("score", "frames_to_solve", "seconds_to_solve", "improvement", "higher_score"):
+        row |= _bounds(name, getattr(summary, name))
+    yield row | {"baseline": summary.baseline.learner if summary.baseline else None}
+
+
+def _run_rows(summary: Summary) -> Iterator[dict[str, Any]]:
+    for run in summary.group.runs:
+        yield {"seed": run.config.seed, **asdict(run.outcome), "folder": str(run.folder)}
+
+
+def _points(summary: Summary) -> Iterator[dict[str, Any]]:
+    for frames, *bounds in zip(summary.frames, *summary.curve, strict=True):
+        yield {"frames": int(frames), **_bounds("score", Estimate(*bounds))}
+
+
+def _bounds(name: str, estimate: Estimate) -> dict[str, float]:
+    return dict(zip((name, f"{name}_low", f"{name}_high"), map(float, estimate), strict=True))
+
+
+def _cells(row: dict[str, Any]) -> dict[str, Any]:
+    """NaN as an empty cell, and text that a spreadsheet will not take for a formula."""
+
+    def cell(value: Any) -> Any:
+        if isinstance(value, str):
+            return f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) else value
+        return None if value != value else value
+
+    return {name: cell(value) for name, value in row.items()}
+
+
+def _escaped(text: str) -> str:
+    """
+    >>> print(_escaped("a|b <i> gae_lambda=[1] _x_"))
+    a\\|b \\<i\\> gae_lambda=\\[1\\] \\_x\\_
+    """
+    inert = r"(?<![^\W_])_|_(?![^\W_])|[\\`*\[\]<>|&$~#]"  # _ within a word is plain already
+    return re.sub(inert, r"\\\g<0>", " ".join(text.split()))

@@ -1,0 +1,1 @@
+"""Grids of runs. The driver imports no torch: only its workers do."""

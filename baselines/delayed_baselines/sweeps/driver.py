@@ -1,0 +1,216 @@
+"""Runs a sweep's plan on a pool: tuning runs, then the winners on the report's seeds."""
+
+import itertools
+import re
+from collections import Counter, deque
+from collections.abc import Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from threading import Event
+from typing import Any
+
+from delayed_baselines import folders
+from delayed_baselines.config import RunConfig, flatten
+from delayed_baselines.events import write_events
+from delayed_baselines.sweeps import tuning
+from delayed_baselines.sweeps.display import Display
+from delayed_baselines.sweeps.plan import Arm, Candidate, plan
+from delayed_baselines.sweeps.pools import Pool, WorkerLost
+from delayed_baselines.sweeps.spec import Sweep
+from delayed_baselines.sweeps.worker import Ending, Job
+from delayed_plugins.files import clear_partial
+
+POLL_SECONDS = 0.25
+ATTEMPTS = 3
+"""A run whose worker dies goes on from its checkpoint, and fails after this many deaths."""
+
+
+@dataclass
+class Tally:
+    """What became of a sweep's runs."""
+
+    skipped: int = 0
+    finished: int = 0
+    failed: list[Path] = field(default_factory=list)
+    warnings: Counter[str] = field(default_factory=Counter)
+
+
+class Driver:
+    """One sweep in one folder. Making it checks the plan, and writes nothing."""
+
+    def __init__(self, sweep: Sweep, out: Path, checkpoint_seconds: float = 60) -> None:
+        self.sweep, self.out, self.arms = sweep, out, plan(sweep)
+        self._checkpoint_seconds = checkpoint_seconds
+        self._configs: dict[Candidate, RunConfig] = {}
+        self._crashes: dict[Candidate, str] = {}  # tracebacks, for those with no configuration
+        self._losses: Counter[Candidate | Path] = Counter()
+        self.tally = Tally()
+
+    def modules(self) -> set[str]:
+        """The modules that the sweep's import paths start with."""
+        choices = [arm[0].choices for arm in self.arms]
+        names = [each["env"] for each in choices]
+        names += [wrapper["name"] for each in choices for wrapper in each.get("wrappers", ())]
+        return {re.split("[.:]", name)[0] for name in names}
+
+    def describe(self) -> Iterator[str]:
+        """A line for each arm, and the totals, for a dry run."""
+        runs = finished = frames = 0
+        for arm in self.arms:
+            tuning_jobs = self.tuning_jobs(arm)
+            jobs = [*tuning_jobs, *self.jobs(self.winner(arm), is_tuning=False)]
+            left = [job for job in jobs if folders.read_result(job.folder)["status"] != "finished"]
+            runs, finished = runs + len(jobs), finished + len(jobs) - len(left)
+            frames += sum(job.config.steps for job in left)
+            tuning = f" after {len(arm)} candidates x {len(self.sweep.tuning_seeds)} tuning seeds"
+            crash = next((self._crashes[c] for c in arm if c in self._crashes), None)
+            yield (
+                f"{arm[0].task} | {arm[0].learner}: {len(self.sweep.seeds)} seeds"
+                f"{tuning * bool(tuning_jobs)}, {len(left)} to train"
+                + (f". WILL FAIL: {crash.strip().splitlines()[-1]}" if crash else "")
+            )
+        yield (
+            f"{runs:,} runs in {self.out}: {finished:,} finished, and {runs - finished:,} to train "
+            f"for up to {frames:,} frames."
+        )
+
+    def resolve(self, pool: Pool) -> None:
+        """Have the workers apply the presets and try each candidate's settings."""
+        waiting = deque(itertools.chain(*self.arms))
+        running: dict[Future[RunConfig | str], Candidate] = {}
+        while waiting or running:
+            while waiting and len(running) < pool.size:
+                candidate = waiting.popleft()
+                running[pool.resolve(candidate.choices)] = candidate
+            for future in wait(running, POLL_SECONDS, FIRST_COMPLETED).done:
+                candidate = running.pop(future)
+                if not self._take_config(candidate, future, pool):
+                    waiting.append(candidate)
+
+    def check_folder(self) -> None:
+        """Refuse settings that differ from those of any run under the same name."""
+        for candidate, config in self._configs.items():
+            for is_tuning in (False, True):
+                for folder in (self.out / candidate.folder(is_tuning)).glob("seed-*"):
+                    if (folder / folders.CONFIG).is_file():
+                        seed = folders.read_config(folder).seed
+                        folders.check_unchanged(replace(config, seed=seed), folder)
+
+    def jobs(self, candidate: Candidate, is_tuning: bool) -> list[Job]:
+        group = self.out / candidate.folder(is_tuning)
+        given = {name: value for name, value in candidate.choices.items() if name != "large_batch"}
+        config = self._configs.get(candidate) or RunConfig(**given)
+        return [
+            Job(replace(config, seed=seed), group / f"seed-{seed}", self._checkpoint_seconds)
+            for seed in (self.sweep.tuning_seeds if is_tuning else self.sweep.seeds)
+        ]
+
+    def tuning_jobs(self, arm: Arm) -> list[Job]:
+        return [job for each in arm for job in self.jobs(each, True)] if len(arm) > 1 else []
+
+    def winner(self, arm: Arm) -> Candidate:
+        """The best candidate by the tuning runs, or the first among equals."""
+
+        def cost(candidate: Candidate) -> tuple[float, ...]:
+            jobs = self.jobs(candidate, is_tuning=True)
+            return tuning.cost([folders.read_outcome(j.folder, j.config.score) for j in jobs])
+
+        return min(arm, key=cost) if len(arm) > 1 else arm[0]
+
+    def run(self, pool: Pool, display: Display, stop: Event) -> None:
+        """Train all that is not finished, until `stop` is set. The caller holds the folder."""
+        tuned = [candidate for arm in self.arms if len(arm) > 1 for candidate in arm]
+        for candidate in tuned:
+            self._label(candidate, True, 0)
+        self._train(tuned, True, pool, display, stop)
+        if stop.is_set():
+            return
+        winners = [self.winner(arm) for arm in self.arms]
+        for arm, winner in zip(self.arms, winners, strict=True):
+            self._label(winner, False, len(self.tuning_jobs(arm)))
+        self._train(winners, False, pool, display, stop)
+
+    def _label(self, candidate: Candidate, is_tuning: bool, tuning_runs: int) -> None:
+        group = self.out / candidate.folder(is_tuning)
+        clear_partial(group)
+        candidate.labels(is_tuning, tuning_runs).write(group)
+
+    def _take_config(self, candidate: Candidate, future: Future[Any], pool: Pool) -> bool:
+        """False if the worker died, and the candidate is to be tried again."""
+        try:
+            found = pool.collect(future)
+        except WorkerLost as loss:
+            found = None if self._may_retry(candidate) else str(loss)
+        except ValueError as error:
+            name = ", ".join([candidate.learner, *candidate.tuned])
+            hint = _list_hint(candidate, str(error))
+            raise ValueError(f"{name} on {candidate.task}: {error}{hint}") from error
+        if isinstance(found, str):
+            self._crashes[candidate] = found
+        elif found:
+            self._configs[candidate] = found
+        return found is not None
+
+    def _unfinished(self, candidate: Candidate, is_tuning: bool) -> Iterator[Job]:
+        for job in self.jobs(candidate, is_tuning):
+            if folders.tidy_if_finished(job.folder):
+                write_events(job.folder)
+                self.tally.skipped += 1
+            elif candidate in self._crashes and folders.has_trained(job.folder):
+                yield replace(job, config=folders.read_config(job.folder))
+            else:
+                yield job
+
+    def _train(
+        self,
+        candidates: list[Candidate],
+        is_tuning: bool,
+        pool: Pool,
+        display: Display,
+        stop: Event,
+    ) -> None:
+        jobs = {each: list(self._unfinished(each, is_tuning)) for each in candidates}
+        display.start("Tuning" if is_tuning else "Runs", sum(map(len, jobs.values())))
+        for candidate in filter(self._crashes.get, candidates):
+            for job in jobs.pop(candidate):
+                self._record(job, Ending(self._crashes[candidate]), display)
+        # Seed by seed, so that a sweep which is cut short still compares like with like.
+        waiting = deque(sorted(itertools.chain(*jobs.values()), key=lambda job: job.config.seed))
+        running: dict[Future[Ending], Job] = {}
+        while running or (waiting and not stop.is_set()):
+            while waiting and len(running) < pool.size and not stop.is_set():
+                job = waiting.popleft()
+                running[pool.train(job)] = job
+            for future in wait(running, POLL_SECONDS, FIRST_COMPLETED).done:
+                job = running.pop(future)
+                try:
+                    self._record(job, pool.collect(future), display)
+                except WorkerLost as loss:
+                    if self._may_retry(job.folder):
+                        display.note(f"{job.folder} lost its worker, and will go on with another.")
+                        waiting.appendleft(job)
+                    else:
+                        self._record(job, Ending(f"{loss}\n"), display)
+            frames = pool.poll(stop.is_set())
+            shares = [frames.get(job.folder, 0) / job.config.steps for job in running.values()]
+            display.update(sum(min(share, 1) for share in shares))
+
+    def _may_retry(self, work: Candidate | Path) -> bool:
+        self._losses[work] += 1
+        return self._losses[work] < ATTEMPTS
+
+    def _record(self, job: Job, ending: Ending, display: Display) -> None:
+        self.tally.warnings.update(ending.warnings)
+        if ending.traceback:
+            folders.record_failure(job.config, job.folder, ending.traceback)
+            self.tally.failed.append(job.folder)
+        outcome = folders.read_outcome(job.folder, job.config.score)
+        self.tally.finished += outcome.status == "finished"
+        display.ended(job, outcome, ending.traceback)
+
+
+def _list_hint(candidate: Candidate, message: str) -> str:
+    lists = [key for key, value in flatten(candidate.choices).items() if isinstance(value, list)]
+    is_blamed = any(key[-1] in message for key in lists if len(key) > 1)
+    return " A list is one value: to try each of its members, put it under [grid]." * is_blamed

@@ -1,0 +1,159 @@
+"""Expands a sweep into its runs, and gives each a folder."""
+
+import hashlib
+import itertools
+import math
+import random
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from delayed_baselines.config import TASK_FIELDS, Key, as_text, describe, overlay
+from delayed_baselines.labels import Labels
+from delayed_baselines.sweeps.spec import MAX_RUNS, Entry, Layer, Sweep
+
+MAX_NAME_BYTES = 100
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """One set of choices for `presets.configure`, short of a seed."""
+
+    task: str
+    learner: str
+    tuned: list[str]
+    """The values that tuning gave it, as name=value."""
+    choices: dict[str, Any]
+
+    def folder(self, is_tuning: bool = False) -> Path:
+        names = [self.task, self.learner, *([", ".join(self.tuned)] if self.tuned else [])]
+        return Path(*["tuning"] * is_tuning, *map(folder_name, names))
+
+    def labels(self, is_tuning: bool = False, tuning_runs: int = 0) -> Labels:
+        return Labels(self.task, self.learner, ", ".join(self.tuned), is_tuning, tuning_runs)
+
+
+Arm = list[Candidate]
+"""A learner and method on a task: one row of the report, after tuning has picked a candidate."""
+
+
+def plan(sweep: Sweep) -> list[Arm]:
+    """Every arm, tasks first."""
+    cells, total = [], 0
+    for entries in itertools.product(sweep.envs, sweep.algos, sweep.methods):
+        layer = _merged(sweep, *entries)
+        candidates = min(_size(_of_kind(layer, "tune")), sweep.candidates)
+        tuning_runs = candidates * len(sweep.tuning_seeds) if candidates > 1 else 0
+        total += _size(_of_kind(layer, "grid")) * (len(sweep.seeds) + tuning_runs)
+        if total > MAX_RUNS:
+            raise ValueError(f"This sweep has over {MAX_RUNS:,} runs, the most that one can have.")
+        if tuning_runs and (shared := set(sweep.seeds) & set(sweep.tuning_seeds)):
+            raise ValueError(f"Seed {min(shared)} is also a tuning seed, which would flatter it.")
+        cells.append((entries, layer))
+    if _has_method_options(sweep.layer) and all(m.name == "none" for m in sweep.methods):
+        raise ValueError("method_kwargs is set, but the only method is none, which takes none.")
+    arms = [arm for entries, layer in cells for arm in _arms(*entries, layer, sweep.candidates)]
+    _check_folders(arms)
+    tasks = {task: i for i, task in enumerate(dict.fromkeys(arm[0].task for arm in arms))}
+    return sorted(arms, key=lambda arm: tasks[arm[0].task])
+
+
+def folder_name(label: str) -> str:
+    """A label as a name that any file system and shell takes.
+
+    >>> folder_name("KeyGifts-v0, gift_reward=[0, 10]"), folder_name("../ppo + trt")
+    ('KeyGifts-v0,gift_reward=0,10', 'ppo+trt')
+    """
+    tight = re.sub(r" *([,+=]) *", r"\1", re.sub(r"[\[\]{}]", "", label))
+    name = re.sub(r"[^\w.,=+-]+", "_", tight).lstrip("._-").rstrip(".")
+    if 0 < len(name.encode()) <= MAX_NAME_BYTES and name.lower() not in ("tuning", "report"):
+        return name
+    short = name.encode()[: MAX_NAME_BYTES - 9].decode(errors="ignore")
+    return f"{short}_{hashlib.sha256(label.encode()).hexdigest()[:8]}"
+
+
+def _has_method_options(layer: Layer) -> bool:
+    return any(key[0] == "method_kwargs" for key in layer)
+
+
+def _merged(sweep: Sweep, env: Entry, algo: Entry, method: Entry) -> Layer:
+    """The nearer to the method a setting stands, the more it counts."""
+    shared = sweep.layer | env.layer | algo.layer
+    if method.name == "none":
+        shared = {key: choice for key, choice in shared.items() if key[0] != "method_kwargs"}
+    layer = shared | method.layer | sweep.overrides
+    if ("steps",) not in layer:
+        # The presets' own budgets differ by method.
+        raise ValueError("Give every learner one budget above the first [table]: steps = 100_000.")
+    return layer
+
+
+def _of_kind(layer: Layer, kind: str) -> dict[Key, list[Any]]:
+    return {key: layer[key].values for key in sorted(layer) if layer[key].kind == kind}
+
+
+def _size(axes: Mapping[Key, list[Any]]) -> int:
+    return math.prod(map(len, axes.values()))
+
+
+def _point(axes: Mapping[Key, list[Any]], index: int) -> dict[Key, Any]:
+    """Combination `index` of the axes' values, in which the last axis changes fastest."""
+    point = {}
+    for key, values in reversed(list(axes.items())):
+        index, position = divmod(index, len(values))
+        point[key] = values[position]
+    return {key: point[key] for key in axes}
+
+
+def _candidates(axes: Mapping[Key, list[Any]], limit: int) -> list[dict[Key, Any]]:
+    """Every combination, or the first and a random sample that a higher limit only extends."""
+    size, rng = _size(axes), random.Random(0)
+    chosen = dict.fromkeys(range(size) if size <= limit else [0])
+    while len(chosen) < min(size, limit):
+        chosen[rng.randrange(size)] = None
+    return [_point(axes, index) for index in chosen]
+
+
+def _arms(env: Entry, algo: Entry, method: Entry, layer: Layer, limit: int) -> Iterator[Arm]:
+    names = {"env": env.name, "algo": algo.name, "method": method.name}
+    fixed, grid = _point(_of_kind(layer, "fixed"), 0), _of_kind(layer, "grid")
+    candidates = _candidates(_of_kind(layer, "tune"), limit)
+    learner = f"{algo.label} + {method.label}"
+    if method.name == "none":
+        learner = algo.label if method.label == "none" else f"{algo.label}, {method.label}"
+    for index in range(_size(grid)):
+        point = _point(grid, index)
+        of_task = _described({k: v for k, v in point.items() if k[0] in TASK_FIELDS})
+        of_learner = _described({k: v for k, v in point.items() if k[0] not in TASK_FIELDS})
+        labels = ", ".join([env.label, *of_task]), ", ".join([learner, *of_learner])
+        yield [
+            Candidate(*labels, _described(tuned), names | _nested(fixed | point | tuned))
+            for tuned in candidates
+        ]
+
+
+def _described(point: Mapping[Key, Any]) -> list[str]:
+    return describe({key: as_text(value) for key, value in point.items()})
+
+
+def _nested(point: Mapping[Key, Any]) -> dict[str, Any]:
+    tree: dict[str, Any] = {}
+    for key, value in point.items():
+        for name in reversed(key):
+            value = {name: value}
+        tree = overlay(tree, value)
+    return tree
+
+
+def _check_folders(arms: list[Arm]) -> None:
+    owners: dict[str, Candidate] = {}
+    for candidate in itertools.chain(*arms):
+        # Without case, as on macOS and Windows.
+        other = owners.setdefault(str(candidate.folder()).casefold(), candidate)
+        if other is not candidate:
+            raise ValueError(
+                f"Two groups of runs would share the folder {candidate.folder()}. "
+                "Give them labels that differ by more than case and punctuation."
+            )

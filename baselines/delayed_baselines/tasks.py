@@ -1,0 +1,77 @@
+"""Makes one environment from an id or a factory, under the run's wrappers."""
+
+import pkgutil
+from functools import partial
+from typing import Any
+
+import gymnasium as gym
+
+from delayed_baselines.config import RunConfig
+from delayed_envs import DelayReward, Task
+from delayed_envs.core.single import TaskEnv
+from delayed_plugins import unknown_name
+
+
+def make_env(config: RunConfig, render_mode: str | None = None) -> gym.Env:
+    """One environment of the run's task."""
+    options: dict[str, Any] = config.env_kwargs | (
+        {"render_mode": render_mode} if render_mode else {}
+    )
+    env = _built(config.env, _maker(config.env), **options)
+    for wrapper in config.wrappers:
+        options = dict(wrapper)
+        name = options.pop("name")
+        env = _built(name, _imported(name), env, **options)
+    if isinstance(env.observation_space, gym.spaces.Tuple):  # which SB3 cannot read
+        env = gym.wrappers.FlattenObservation(env)
+    return DelayReward(env) if config.delay_reward else env
+
+
+def task_of(config: RunConfig) -> Task | None:
+    """A batch of one of the run's task, if it is a `Task`."""
+    env = make_env(config)
+    env.close()
+    return env.unwrapped.task if isinstance(env.unwrapped, TaskEnv) else None
+
+
+def is_bare_task(config: RunConfig) -> bool:
+    """Whether the run's task is a `Task` by id with nothing around it, and so has a batch."""
+    is_bare = not (config.wrappers or config.delay_reward)
+    return task_of(config) is not None and is_bare and _is_id(config.env)
+
+
+def _is_id(name: str) -> bool:
+    return name.rpartition(":")[2] in gym.registry
+
+
+def _maker(name: str) -> Any:
+    module, _, last = name.rpartition(":")
+    if module:
+        _imported(module)  # which may register the id
+    if not _is_id(name) and not module and "." not in last:
+        raise ValueError(unknown_name("environment", name, gym.registry))
+    # An id may leave out its version, and so look like a class's name.
+    is_id = _is_id(name) or any(spec.name == last for spec in gym.registry.values())
+    is_path = all(part.isidentifier() for part in last.split("."))
+    return _imported(name) if is_path and not is_id else partial(gym.make, name)
+
+
+def _imported(path: str) -> Any:
+    """The module, or the object at module:name or module.name."""
+    try:
+        return pkgutil.resolve_name(path)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise ValueError(
+            f"Cannot import {path}: {error}. Write module:name, with a module that is "
+            "installed or in the current folder."
+        ) from error
+
+
+def _built(name: str, maker: Any, /, *args: Any, **options: Any) -> gym.Env:
+    try:
+        env = maker(*args, **options)
+    except (TypeError, ImportError) as error:
+        raise ValueError(f"Cannot make {name}: {error}") from error
+    if not isinstance(env, gym.Env):
+        raise ValueError(f"{name} must give a gymnasium.Env, but gave {type(env).__name__}.")
+    return env
