@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 DEMO_OUT ?= runs/demo-$(shell date +%Y%m%d-%H%M%S)
 DEMO_OUT := $(DEMO_OUT)
 
-.PHONY: demo test lint
+.PHONY: demo test gpu lint
 
 demo: $(VENV)/.installed
 	$(BIN)/delayed-envs train KeyGiftsSealed-v0 --method trt --out "$(DEMO_OUT)" \
@@ -13,6 +13,11 @@ demo: $(VENV)/.installed
 
 test: $(VENV)/.installed
 	$(BIN)/pytest -q -n 2
+
+gpu: $(VENV)/.installed
+	$(BIN)/python -c "import sys, torch; torch.cuda.is_available() or sys.exit('torch sees no GPU.')"
+	$(BIN)/pytest -q -m gpu
+	$(BIN)/python benchmarks/gpu.py
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .

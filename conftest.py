@@ -1,4 +1,4 @@
-"""Process-wide settings for the tests and doctests, made before anything imports Numba or SDL."""
+"""Settings for the tests and doctests, made before anything imports Numba, SDL or Ray."""
 
 import atexit
 import os
@@ -12,3 +12,5 @@ if "PYTEST_XDIST_WORKER" not in os.environ:
 os.environ["NUMBA_BOUNDSCHECK"] = "1"
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["SDL_VIDEODRIVER"] = "dummy"
+os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # loopback only, on any system

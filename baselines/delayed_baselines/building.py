@@ -1,5 +1,6 @@
 """Turns a run's configuration into environments and an agent."""
 
+import warnings
 from functools import partial
 from typing import Any
 
@@ -9,7 +10,7 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from delayed_baselines.config import RunConfig
-from delayed_baselines.devices import choose_device
+from delayed_baselines.devices import MIN_ENVS_FOR_GPU, choose_device
 from delayed_baselines.tasks import is_bare_task, make_env, task_of
 from delayed_plugins import LEARNERS, Learner, check_options, check_range, unknown_name
 from delayed_wrappers import GridExtractor, load, make_vec_env, wrap
@@ -50,7 +51,10 @@ def make_agent(config: RunConfig, envs: VecEnv) -> Learner:
     policy = _policy_name(config.policy, learner, envs.observation_space)
     device = choose_device(config, envs.observation_space)
     try:
-        agent = learner(policy, envs, seed=config.seed, device=device, **options)
+        with warnings.catch_warnings():
+            if config.n_envs >= MIN_ENVS_FOR_GPU:  # SB3's advice is for small batches
+                warnings.filterwarnings("ignore", "You are trying to run .* on the GPU")
+            agent = learner(policy, envs, seed=config.seed, device=device, **options)
     except (AssertionError, NotImplementedError, TypeError) as error:
         # These are how SB3 rejects spaces and settings.
         raise ValueError(f"Cannot build {config.algo} on {config.env}: {error}") from error

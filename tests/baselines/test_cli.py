@@ -1,33 +1,17 @@
-import csv
-import json
-import shlex
-
 import imageio.v3 as imageio
 import numpy as np
 import pygame
 import pytest
 
 from delayed_baselines import metrics
-from delayed_baselines.cli import main
 from delayed_baselines.evaluation import play_episode
 from delayed_baselines.film import MAX_FRAMES, Film
 from delayed_baselines.runs import Run
 from delayed_plugins import LEARNERS
+from lab import cli, read_csv, read_json
 from toys import run_python
 
 QUICK = "--steps 800 --n-envs 2 --env-kwargs delay=0 --no-progress"
-
-
-def cli(line):
-    return main(shlex.split(line))
-
-
-def read_json(path):
-    return json.loads(path.read_text())
-
-
-def read_csv(path):
-    return list(csv.DictReader(path.read_text().splitlines()))
 
 
 @pytest.fixture(autouse=True)
@@ -133,6 +117,7 @@ def test_every_learner_trains_and_evaluates(algo, tmp_path):
         "CartPole-v1 --delay-reward --normalize-reward",
         "FrozenLake-v1",
         "Blackjack-v1",
+        "KeyGifts-v0 --wrapper lab.Trouble --env-kwargs obs_mode=grid delay=0",
         "KeyGiftsSealed-v0 --env-kwargs obs_mode=grid delay=0",
     ],
 )
@@ -202,6 +187,17 @@ def test_a_stopped_run_keeps_its_agent(error, status, tmp_path, monkeypatch):
         ("train KeyGifts-v0 --algo-kwargs gamma=99", "gamma must be from 0 to 1"),
         ("train KeyGifts-v0 --algo-kwargs n_steps=0", "n_steps must be"),
         ("train Pendulum-v1 --until-solved", "--solved"),
+        ("train KeyGifts-v0 --resume", "--resume needs"),
+        ("train KeyGifts-v0 --device cuda:99", "not available"),
+        ("train CartPole-v1 --large-batch", "no large-batch form"),
+        ("train lab:lever", "Cannot import lab:lever"),
+        ("train lab:levers --env-kwargs pay=1", "unexpected keyword argument 'pay'"),
+        ("train lab:levers --wrapper builtins:str", "must give a gymnasium.Env"),
+        ("report missing", "not a folder"),
+        ("report .", "no run to report"),
+        ("sweep smok", "Did you mean smoke"),
+        ("sweep smoke --gpus-per-run 0.5", "needs --ray"),
+        ("sweep smoke --workers 0", "--workers must be"),
         ("eval missing", "not a run folder"),
         ("play runs/missing", "not a run folder"),
         ("play KeyGifts-v0 --gif a.mp4", "must end in .gif"),
@@ -234,3 +230,12 @@ def test_a_long_film_is_thinned_and_keeps_both_ends():
         film.add(np.array(time))
     assert MAX_FRAMES // 2 <= len(film.frames) <= MAX_FRAMES
     assert (film.nearest(0), film.nearest(9999)) == (0, 5002)
+
+
+def test_a_factory_under_wrappers_from_training_to_explanation(tmp_path):
+    clip = "gymnasium.wrappers:ClipReward max_reward=2"
+    line = f"lab:levers --env-kwargs payoff=7 --wrapper {clip} --wrapper lab:Trouble"
+    assert cli(f"train {line} --algo a2c --steps 1000 --out a") == cli("eval a") == 0
+    final = read_json(tmp_path / "a/result.json")["final"]
+    assert final["return"] == pytest.approx(2 * final["is_success"]) != 0
+    assert cli("explain a") == 0

@@ -67,3 +67,18 @@ def test_misuse_is_refused():
         envs.step([0, 0])
     with pytest.raises(ValueError, match="num_envs"):
         gym.make_vec("KeyGifts-v0", 0)
+
+
+@pytest.mark.parametrize("obs_mode", ["flat", "grid"])
+def test_threads_change_nothing(obs_mode, monkeypatch):
+    options = {"num_envs": 10, "delay": 5, "gift_reward": (0, 9), "obs_mode": obs_mode}
+    serial = gym.make_vec("KeyGiftsSealed-v0", **options)
+    monkeypatch.setattr("delayed_envs.core.threads.MIN_ENVS_A_THREAD", 3)
+    monkeypatch.setattr("numba.config.NUMBA_NUM_THREADS", 4)
+    threaded = gym.make_vec("KeyGiftsSealed-v0", **options)
+    assert len(threaded.task._parts) == 3
+    np.testing.assert_equal(threaded.reset(seed=0), serial.reset(seed=0))
+    with pytest.raises(ValueError, match="got 7"):
+        threaded.step(np.array([2] * 9 + [7]))
+    for actions in np.random.default_rng(0).integers(7, size=(220, 10)):
+        np.testing.assert_equal(threaded.step(actions), serial.step(actions))
