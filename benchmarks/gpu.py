@@ -16,6 +16,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv
 from delayed_baselines.devices import choose_device, tune_torch
 from delayed_baselines.presets import configure
 from delayed_baselines.training import Trainer
+from delayed_envs import set_threads
 
 PRESETS = [
     ("ppo", "none", False),
@@ -45,6 +46,7 @@ def rate(agent: Any, seconds: float) -> float:
 def main(seconds: float = 8) -> None:
     """The peer is the fastest of its set-ups, and has the large batch's 4 epochs."""
     tune_torch()
+    set_threads(os.cpu_count() or 1)
     devices = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
     print(f"GPU: {torch.cuda.get_device_name() if 'cuda' in devices else 'none'}")
     print("| Agent | Device | Frames a second | x MiniGrid | `auto` picks |")

@@ -13,14 +13,18 @@ import numpy as np
 BATCH = 256
 
 
-def best_rate(step: Callable[[Any], Any], actions: Sequence[Any] | np.ndarray) -> float:
-    """Calls a second of CPU time, in the best of five passes; the first also warms up."""
+def best_rate(
+    step: Callable[[Any], Any],
+    actions: Sequence[Any] | np.ndarray,
+    clock: Callable[[], float] = time.process_time,
+) -> float:
+    """Calls a second of `clock`, in the best of five passes; the first also warms up."""
     seconds = []
     for _ in range(5):
-        start = time.process_time()
+        start = clock()
         for action in actions:
             step(action)
-        seconds.append(time.process_time() - start)
+        seconds.append(clock() - start)
     return len(actions) / min(seconds)
 
 

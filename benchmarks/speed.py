@@ -5,6 +5,7 @@ EnvPool and Navix are timed if `--peers` names the Python of an environment that
 
 import os
 import subprocess
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ import gymnasium as gym
 import numpy as np
 import tyro
 
+from delayed_envs import set_threads
 from delayed_wrappers import make_vec_env
 from peers import best_rate
 
@@ -34,13 +36,20 @@ def single_rate(env_id: str, **options: Any) -> float:
     return best_rate(step, np.random.default_rng(0).integers(7, size=3000))
 
 
-def batch_rate(step: Callable[[np.ndarray], Any], size: int) -> float:
+def batch_rate(
+    step: Callable[[np.ndarray], Any], size: int, clock: Any = time.process_time
+) -> float:
     # Whole episodes, so that every phase and the resets are in the time.
-    return size * best_rate(step, np.random.default_rng(0).integers(7, size=(1510, size)))
+    return size * best_rate(step, np.random.default_rng(0).integers(7, size=(1510, size)), clock)
 
 
 def main(peers: Path | None = None) -> None:
     """Print a table of rates, each the best of five passes of CPU time with random actions."""
+    for threads in dict.fromkeys([os.cpu_count() or 1, 1]):
+        set_threads(threads)
+        (envs := gym.make_vec(TASKS[0], 4096)).reset(seed=0)
+        rate = batch_rate(envs.step, 4096, time.perf_counter)
+        print(f"Batch of 4096, threads {threads}: {rate:,.0f} steps a second of wall time")
     if hasattr(os, "sched_setaffinity"):  # or the peers would use every core
         os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     minigrid = single_rate(MINIGRID)

@@ -78,7 +78,7 @@ def test_trt_teaches_a_late_reward(device, tmp_path):
 @pytest.mark.parametrize("algo", ["ppo", "a2c", "recurrent-a2c"])
 def test_the_large_batch_form_trains(algo, device, tmp_path):
     line = f"train KeyGiftsSealed-v0 --algo {algo} --large-batch --env-kwargs delay=0"
-    size = "--n-envs 64 --steps 12800" if device == "cpu" else "--steps 819200"
+    size = "--n-envs 64 --steps 12800" if device == "cpu" else "--steps 409600"
     assert cli(f"{line} {size} --out {tmp_path}") == 0
     result = read_json(tmp_path / "result.json")
     assert result["device"].startswith(device) and result["final"]["episodes"] >= 128

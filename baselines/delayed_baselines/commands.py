@@ -21,6 +21,7 @@ from delayed_baselines.arguments import (
     parse_pairs,
 )
 from delayed_baselines.sweep_commands import make_report, sweep
+from delayed_envs import set_threads
 from delayed_plugins import ENVS, LEARNERS, METHODS, PluginError
 
 RunFolder = Annotated[Path, arg(metavar="RUN")]
@@ -110,6 +111,7 @@ def train(
     from delayed_baselines import devices, presets, signals, training
 
     devices.tune_torch()
+    set_threads(os.cpu_count() or 1)
     config = presets.configure(
         env,
         algo,

@@ -1,41 +1,40 @@
-"""Runs a kernel on the parts of a large batch at once. The kernel must release the GIL.
+"""How many cores a large batch's kernels use. No result depends on it."""
 
-Python threads, not `prange`: Numba's thread pool would share torch's OpenMP settings, and does
-not survive a fork.
-"""
-
-import os
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from itertools import pairwise
-from typing import TypeVar
 
-import numba
-import numpy as np
+from delayed_plugins import check_range
 
 # With fewer, waking a thread takes longer than stepping its part.
-MIN_ENVS_A_THREAD = 2048
+MIN_ENVS_A_THREAD = 256
 
-T = TypeVar("T")
-
-
-def parts_of(num_envs: int) -> list[slice]:
-    """A slice of the batch for each core that it can use, up to `NUMBA_NUM_THREADS`."""
-    count = max(1, min(numba.config.NUMBA_NUM_THREADS, num_envs // MIN_ENVS_A_THREAD))
-    return [slice(*ends) for ends in pairwise(num_envs * i // count for i in range(count + 1))]
+_wanted = 1
 
 
-def on_threads(
-    kernel: Callable[..., T], arrays: Sequence[np.ndarray], parts: list[slice]
-) -> list[T]:
-    """`kernel` on each part of `arrays`, the first of them on this thread."""
-    first, *others = ([array[part] for array in arrays] for part in parts)
-    futures = [_threads(os.getpid()).submit(kernel, *other) for other in others]
-    return [kernel(*first), *(future.result() for future in futures)]
+def set_threads(count: int) -> None:
+    """Let the batches made from now on use up to `count` cores.
+
+    The default is 1, because OpenMP's threads spin on a busy machine, and hang a process that
+    was forked after they started.
+    """
+    global _wanted
+    check_range("The number of threads", count, 1, 10**6)
+    _wanted = count
+
+
+def threads_for(num_envs: int) -> int:
+    """Into how many parts a batch is best split."""
+    useful = min(_wanted, num_envs // MIN_ENVS_A_THREAD)
+    return min(useful, _start_pool()) if useful > 1 else 1
 
 
 @cache
-def _threads(pid: int) -> ThreadPoolExecutor:
-    """One pool a process: a forked child has none of its parent's threads."""
-    return ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS)
+def _start_pool() -> int:
+    """Start Numba's threads, and count those worth using."""
+    import numba
+    from threadpoolctl import threadpool_limits
+
+    # Starting sets OpenMP's thread count, which is torch's too. The block puts it back.
+    with threadpool_limits():
+        count = numba.get_num_threads()
+    # Numba's last resort, without OpenMP or TBB, is slower than one thread here.
+    return 1 if numba.threading_layer() == "workqueue" else count

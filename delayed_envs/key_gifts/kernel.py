@@ -7,7 +7,7 @@ Coordinates are MiniGrid's: x runs east, y south, and the walls are at 0 and siz
 from typing import Any
 
 import numpy as np
-from numba import njit
+from numba import njit, prange
 
 from delayed_envs.core.streams import below, uniform
 
@@ -100,11 +100,11 @@ def reset(states: np.ndarray, streams: np.ndarray, ended: np.ndarray, which: np.
 
 
 @njit(cache=True)
-def are_valid(actions: np.ndarray) -> bool:
+def _are_valid(actions: np.ndarray) -> bool:
     return actions.min() >= LEFT and actions.max() <= DONE
 
 
-@njit(cache=True, nogil=True)
+@njit(cache=True)
 def step(
     rule_set: np.ndarray,
     states: np.ndarray,
@@ -115,7 +115,7 @@ def step(
     ended: np.ndarray,
 ) -> int:
     """Returns how many episodes ended, or -1, with nothing changed, for an invalid action."""
-    if not are_valid(actions):
+    if not _are_valid(actions):
         return -1
     rules = rule_set[0]
     endings = 0
@@ -138,6 +138,31 @@ def step(
                 _next_phase(rules, state, gifts[i], streams, i)
         state.score += rewards[i]
     return endings
+
+
+@njit(cache=True, parallel=True)
+def step_in_parts(
+    parts: int,
+    rule_set: np.ndarray,
+    states: np.ndarray,
+    gifts: np.ndarray,
+    streams: np.ndarray,
+    actions: np.ndarray,
+    rewards: np.ndarray,
+    ended: np.ndarray,
+) -> int:
+    if not _are_valid(actions):
+        return -1
+    endings = 0
+    for part in prange(parts):
+        i = _rows(part, parts, len(states))
+        endings += step(rule_set, states[i], gifts[i], streams[i], actions[i], rewards[i], ended[i])
+    return endings
+
+
+@njit(cache=True)
+def _rows(part: int, parts: int, count: int) -> slice:
+    return slice(np.int64(part) * count // parts, np.int64(part + 1) * count // parts)
 
 
 @njit(cache=True)
@@ -225,7 +250,7 @@ def _arrive(rules: Any, state: Any) -> None:
     state.payout = GOAL_REWARD + rules.key_bonus * state.arrived_with_key - penalty
 
 
-@njit(cache=True, nogil=True)
+@njit(cache=True)
 def observe(backdrops: np.ndarray, states: np.ndarray, gifts: np.ndarray, out: np.ndarray) -> None:
     """Write each view into a row of `out`: one-hot planes, or grid codes if uint8."""
     width = backdrops.shape[1]
@@ -245,6 +270,15 @@ def observe(backdrops: np.ndarray, states: np.ndarray, gifts: np.ndarray, out: n
             _paint(out, i, VIEW // 2 * VIEW + VIEW - 1, KEY)
         elif state.key_x != NOWHERE:
             _paint(out, i, _view_cell(state, state.key_x, state.key_y), KEY)
+
+
+@njit(cache=True, parallel=True)
+def observe_in_parts(
+    parts: int, backdrops: np.ndarray, states: np.ndarray, gifts: np.ndarray, out: np.ndarray
+) -> None:
+    for part in prange(parts):
+        i = _rows(part, parts, len(states))
+        observe(backdrops, states[i], gifts[i], out[i])
 
 
 @njit(cache=True)

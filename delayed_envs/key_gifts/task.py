@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from delayed_envs.core.task import Task
-from delayed_envs.core.threads import on_threads, parts_of
+from delayed_envs.core.threads import threads_for
 from delayed_envs.key_gifts import kernel
 from delayed_plugins import Observations, check_range
 
@@ -89,16 +89,16 @@ class KeyGifts(Task):
         self.action_space = spaces.Discrete(kernel.DONE + 1)
         self._flat_size = kernel.KINDS * kernel.CELLS + self.sealed * kernel.CLOCK_SIZE
         self.observation_space = self._observation_space()
-        self._parts = parts_of(num_envs)
+        self._threads = threads_for(num_envs)
 
     def reset(self, which: np.ndarray) -> None:
         kernel.reset(self.states, self.streams, self.ended, which)
 
     def step(self, actions: np.ndarray) -> int:
-        batch = self.states, self.gifts, self.streams, actions, self.rewards, self.ended
-        if len(self._parts) > 1 and kernel.are_valid(actions):
-            return sum(on_threads(partial(kernel.step, self.rules), batch, self._parts))
-        endings = kernel.step(self.rules, *batch)
+        step = kernel.step if self._threads == 1 else partial(kernel.step_in_parts, self._threads)
+        endings = step(
+            self.rules, self.states, self.gifts, self.streams, actions, self.rewards, self.ended
+        )
         if endings < 0:
             invalid = actions[(actions < 0) | (actions > kernel.DONE)][0]
             raise ValueError(f"Actions must be from 0 to {kernel.DONE}, got {invalid}.")
@@ -136,9 +136,8 @@ class KeyGifts(Task):
 
     def _views(self, backdrops: np.ndarray, width: int) -> np.ndarray:
         out = np.empty((self.num_envs, width), backdrops.dtype)
-        if len(self._parts) > 1:
-            batch = self.states, self.gifts, out
-            on_threads(partial(kernel.observe, backdrops), batch, self._parts)
+        if self._threads > 1:
+            kernel.observe_in_parts(self._threads, backdrops, self.states, self.gifts, out)
         else:
             kernel.observe(backdrops, self.states, self.gifts, out)
         return out

@@ -6,6 +6,7 @@ from gymnasium.vector import AutoresetMode
 
 import delayed_envs  # noqa: F401
 from delayed_envs.core.vector import TaskVectorEnv
+from toys import run_python
 
 
 def same(ours, theirs):
@@ -74,11 +75,24 @@ def test_threads_change_nothing(obs_mode, monkeypatch):
     options = {"num_envs": 10, "delay": 5, "gift_reward": (0, 9), "obs_mode": obs_mode}
     serial = gym.make_vec("KeyGiftsSealed-v0", **options)
     monkeypatch.setattr("delayed_envs.core.threads.MIN_ENVS_A_THREAD", 3)
-    monkeypatch.setattr("numba.config.NUMBA_NUM_THREADS", 4)
+    monkeypatch.setattr("delayed_envs.core.threads._wanted", 4)
+    monkeypatch.setattr("delayed_envs.core.threads._start_pool", lambda: 4)
     threaded = gym.make_vec("KeyGiftsSealed-v0", **options)
-    assert len(threaded.task._parts) == 3
+    assert (serial.task._threads, threaded.task._threads) == (1, 3)
     np.testing.assert_equal(threaded.reset(seed=0), serial.reset(seed=0))
     with pytest.raises(ValueError, match="got 7"):
         threaded.step(np.array([2] * 9 + [7]))
     for actions in np.random.default_rng(0).integers(7, size=(220, 10)):
         np.testing.assert_equal(threaded.step(actions), serial.step(actions))
+
+
+def test_kernel_threads_leave_torchs_alone():
+    code = """
+import gymnasium as gym, torch, delayed_envs
+torch.set_num_threads(1)
+torch.ones(300, 300).sum()
+delayed_envs.set_threads(2)
+gym.make_vec("KeyGifts-v0", 1024).reset()
+print(torch.get_num_threads())
+"""
+    assert run_python(code, OMP_NUM_THREADS=None, NUMBA_NUM_THREADS=2) == "1\n"

@@ -13,6 +13,7 @@ from gymnasium.error import Error as GymnasiumError
 
 from delayed_baselines.config import RunConfig
 from delayed_baselines.folders import FolderInUse
+from delayed_envs import set_threads
 from delayed_plugins.files import is_out_of_space
 
 
@@ -81,8 +82,7 @@ def train(resources: Resources, job: Job, should_stop: Callable[[int], bool]) ->
 
 
 def _prepare(resources: Resources) -> None:
-    # Numba reads this when imported, and refuses a change once its threads have started.
-    os.environ["NUMBA_NUM_THREADS"] = str(max(1, int(resources.cpus)))
+    set_threads(max(1, int(resources.cpus)))
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     from delayed_baselines.devices import tune_torch
 
