@@ -27,6 +27,7 @@ STYLE: Any = {
     "axes.linewidth": 0.6,
     "text.parse_math": False,  # labels are users' text
     "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
+    "figure.constrained_layout.w_pad": 0.06,
     "savefig.dpi": 200,
 }
 # Okabe and Ito's, which colour-blind readers can tell apart. Plain learners are grey.
@@ -44,7 +45,10 @@ def draw(summaries: Sequence[Summary]) -> Iterator[tuple[str, Figure]]:
     tasks = [list(same) for _, same in itertools.groupby(summaries, lambda s: s.group.task)]
     looks = _looks(summaries)
     solvable = [task for task in tasks if task[0].group.config.solved is not None]
-    compared = [methods for task in tasks if (methods := [s for s in task if s.baseline])]
+    methods = (
+        [s for s in task if s.baseline and s.group.config.method != "none"] for task in tasks
+    )
+    compared = list(filter(None, methods))
     rows = max(1, MAX_ROWS // max(map(len, tasks)))
     for name, drawer, shown, page_size in (
         ("curves", _curves, tasks, MAX_PANELS),
