@@ -1,6 +1,7 @@
 """The `delayed-envs` program: picks a command, and turns mistakes into one line."""
 
 import inspect
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -21,6 +22,8 @@ PROGRAM = "delayed-envs"
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return the exit status."""
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a label that the console lacks must not be fatal
+        sys.stdout.reconfigure(errors="replace")
     sys.path.append("")  # for module:id beside the user; last, so that it shadows nothing
     name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     try:

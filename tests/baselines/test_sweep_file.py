@@ -67,6 +67,7 @@ def test_a_cap_gives_each_learner_as_many_candidates_and_a_higher_one_adds_to_th
     ("text", "encoding"),
     [
         ('env = "KeyGifts-v0"\r\n\r\nsteps = 1000\r\nenv_kwargs.num_gifts = 2', "utf-8-sig"),
+        ('env = "KeyGifts-v0"\rsteps = 1000\renv_kwargs.num_gifts = 2', "utf-8"),
         ('Tasks = ["keygifts-v0"]\nSTEPS = 1e3\n[Env-Kwargs]\nnum-gifts = 2', "utf-8"),
         (
             'env = " KeyGifts-v0"\nsteps = "1000"\nlearner = "PPO"\nmethods = ["None", "TRT"]\n'
@@ -86,6 +87,7 @@ def test_a_file_as_people_type_it_means_the_same(planned, text, encoding):
         ("", "Name a task"),
         ('env = "KeyGifts-v0"', "one budget"),
         ("My sweep\n" + BASE, "not valid TOML.*line 1"),
+        (BASE + "seeds =\u00a03", r"seeds =\\xa03"),
         (BASE + "seed = 3", "Did you mean seeds"),
         (BASE + "seeds = [1, 1]", "1 twice"),
         (BASE + "seeds = 2.5", "whole number"),
@@ -107,7 +109,7 @@ def test_a_file_as_people_type_it_means_the_same(planned, text, encoding):
         (BASE + "env_kwargs.day = 2020-01-01", "date or time"),
         (BASE + "wrappers = [{scale = 1}]", "Each wrapper"),
         (BASE + "grid.env_kwargs.mode = ['a b', 'A_b']", "share the folder"),
-        (BASE + "#" * 2**20, "bytes at most"),
+        (BASE + "#" * 2**20, "characters at most"),
     ],
     ids=lambda value: value[-30:],
 )

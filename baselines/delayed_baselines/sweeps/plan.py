@@ -5,6 +5,7 @@ import itertools
 import math
 import random
 import re
+import unicodedata
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -66,6 +67,7 @@ def folder_name(label: str) -> str:
     >>> folder_name("KeyGifts-v0, gift_reward=[0, 10]"), folder_name("../ppo + trt")
     ('KeyGifts-v0,gift_reward=0,10', 'ppo+trt')
     """
+    label = unicodedata.normalize("NFC", label)  # é is one letter, however it was typed
     tight = re.sub(r" *([,+=]) *", r"\1", re.sub(r"[\[\]{}]", "", label))
     name = re.sub(r"[^\w.,=+-]+", "_", tight).lstrip("._-").rstrip(".")
     if 0 < len(name.encode()) <= MAX_NAME_BYTES and name.lower() not in ("tuning", "report"):

@@ -1,5 +1,6 @@
 """Reads a sweep's TOML into plain data, and refuses what it cannot mean."""
 
+import re
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from delayed_baselines.config import TASK_FIELDS, Key, RunConfig, as_text, flatt
 from delayed_plugins import LEARNERS, METHODS, check_options, check_range, unknown_name
 
 MAX_RUNS = 100_000
-MAX_FILE_BYTES = 2**20
+MAX_CHARACTERS = 1_000_000
 FIRST_TUNING_SEED = 1000
 
 AXES = ("env", "algo", "method")
@@ -78,17 +79,19 @@ def read_sweep(name_or_file: str, seeds: int | None = None, **overrides: Any) ->
     if source is None:
         raise ValueError(f"There is no file {path}. {unknown_name('sweep', name_or_file, builtin)}")
     try:
-        with source.open("rb") as file:
-            content = file.read(MAX_FILE_BYTES + 1)
-        if len(content) > MAX_FILE_BYTES:
-            raise ValueError(f"A sweep's file can have {MAX_FILE_BYTES:,} bytes at most.")
-        table = tomllib.loads(content.decode("utf-8-sig"), parse_float=_number)
+        with source.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_CHARACTERS + 1)
+        if len(text) > MAX_CHARACTERS:
+            raise ValueError(f"A sweep's file can have {MAX_CHARACTERS:,} characters at most.")
+        table = tomllib.loads(text, parse_float=_number)
         return parse_sweep(table, seeds, {k: v for k, v in overrides.items() if v is not None})
     except UnicodeDecodeError as error:
         raise ValueError(f"{name_or_file} is not UTF-8 text. Save it as UTF-8.") from error
     except tomllib.TOMLDecodeError as error:
-        raise ValueError(
-            f"{name_or_file} is not valid TOML: {error}. Text needs straight quotes, "
+        place = re.search(r"line (\d+)", str(error))
+        line = text.split("\n")[int(place[1]) - 1 if place else -1][:100]
+        raise ValueError(  # in ASCII, which shows up look-alike quotes and spaces
+            f"{name_or_file} is not valid TOML: {error}: {line!a}. Text needs straight quotes, "
             "true and false are lower case, and a comment starts with #."
         ) from error
     except ValueError as error:
