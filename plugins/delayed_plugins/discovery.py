@@ -1,7 +1,9 @@
 """Finds plugins by name through entry points. Only the chosen name is imported."""
 
+import sys
 from dataclasses import dataclass
-from importlib.metadata import EntryPoint, entry_points
+from functools import lru_cache
+from importlib.metadata import EntryPoint, EntryPoints, entry_points
 from typing import Any
 
 from delayed_plugins.options import unknown_name
@@ -20,7 +22,8 @@ class PluginGroup:
 
     def names(self) -> list[str]:
         """Every installed name, sorted. Imports nothing."""
-        return sorted(entry_points(group=self.group).names)
+        _scan.cache_clear()  # a plugin may have been installed since, as from a notebook
+        return sorted(self._all().names)
 
     def packages(self, name: str) -> list[str]:
         """The distributions that offer `name`."""
@@ -28,9 +31,9 @@ class PluginGroup:
 
     def load(self, name: str) -> Any:
         """Import and return the object registered as `name`."""
+        if not self._points(name) and name not in (names := self.names()):
+            raise PluginError(unknown_name(self.kind, name, names))
         points = self._points(name)
-        if not points:
-            raise PluginError(unknown_name(self.kind, name, self.names()))
         if len(points) > 1:
             owners = " and ".join(self.packages(name))
             raise PluginError(f"The {self.kind} {name!r} is offered by {owners}. Uninstall one.")
@@ -45,13 +48,22 @@ class PluginGroup:
     def name_of(self, target: object) -> str | None:
         """The name that `target` is registered as, among plugins of its own top-level package."""
         package = getattr(target, "__module__", "").partition(".")[0]
-        for point in entry_points(group=self.group, attr=getattr(target, "__name__", "")):
+        for point in self._all().select(attr=getattr(target, "__name__", "")):
             if point.module.partition(".")[0] == package and point.load() is target:
                 return point.name
         return None
 
     def _points(self, name: str) -> list[EntryPoint]:
-        return list(entry_points(group=self.group, name=name))
+        return list(self._all().select(name=name))
+
+    def _all(self) -> EntryPoints:
+        return _scan(self.group, tuple(sys.path))
+
+
+@lru_cache(maxsize=8)
+def _scan(group: str, search_path: tuple[str, ...]) -> EntryPoints:
+    """Reading every installed package takes 10 ms, and each environment made would repeat it."""
+    return entry_points(group=group)
 
 
 METHODS = PluginGroup("delayed_envs.methods", "method")
