@@ -36,6 +36,25 @@ class Trouble(gym.Wrapper):
         return self.env.step(action)
 
 
+class Poison(gym.Wrapper):
+    """As a CUDA error does, one failure breaks every later run in its process."""
+
+    has_failed = False
+
+    def __init__(self, env, fails):
+        super().__init__(env)
+        self.fails, self.has_stepped = fails, False
+
+    def step(self, action):
+        Poison.has_failed |= self.fails == "step"
+        assert not Poison.has_failed
+        self.has_stepped = True
+        return self.env.step(action)
+
+    def close(self):
+        assert not (self.has_stepped and self.fails == "close")
+
+
 def levers(payoff=1.0):
     return Levers(payoff=payoff)
 

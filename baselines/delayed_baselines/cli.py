@@ -48,7 +48,7 @@ def _parse(name: str, arguments: list[str]) -> Any:
     first, *others = inspect.signature(command).parameters.values()
     is_positional = first.kind is first.POSITIONAL_ONLY
     if is_positional and (not arguments or arguments[0] == f"--{first.name}"):
-        raise UsageError(f"Give the {first.name} first: {PROGRAM} {name} {first.name.upper()} ...")
+        raise UsageError(f"Give the {first.name} first. See {PROGRAM} {name} --help.")
     flags = {
         f"--{p.name.replace('_', '-')}" for p in (others if is_positional else [first, *others])
     }

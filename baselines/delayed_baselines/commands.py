@@ -20,6 +20,7 @@ from delayed_baselines.arguments import (
     options_of,
     parse_pairs,
 )
+from delayed_baselines.cores import usable_cores
 from delayed_baselines.sweep_commands import make_report, sweep
 from delayed_envs import set_threads
 from delayed_plugins import ENVS, LEARNERS, METHODS, PluginError
@@ -111,7 +112,7 @@ def train(
     from delayed_baselines import devices, presets, signals, training
 
     devices.tune_torch()
-    set_threads(os.cpu_count() or 1)
+    set_threads(usable_cores())
     config = presets.configure(
         env,
         algo,

@@ -52,6 +52,11 @@ class RunConfig:
         if self.solved is not None and not math.isfinite(self.solved):
             raise ValueError(f"solved must be a finite number, got {self.solved}.")
 
+    @property
+    def budget(self) -> int:
+        """`steps`, rounded up to whole steps of all the environments."""
+        return -(-self.steps // self.n_envs) * self.n_envs
+
     def to_json(self) -> str:
         return json.dumps({"format": FORMAT} | asdict(self), indent=2) + "\n"
 

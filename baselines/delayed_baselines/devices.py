@@ -1,13 +1,12 @@
 """Where a run computes: the device, and the threads."""
 
-import os
-
 import gymnasium as gym
 import torch
 from stable_baselines3.common.preprocessing import is_image_space
 from threadpoolctl import threadpool_limits
 
 from delayed_baselines.config import RunConfig
+from delayed_baselines.cores import torch_threads
 from delayed_plugins import unknown_name
 
 DEVICES = ("auto", "cpu", "cuda", "mps")
@@ -31,10 +30,9 @@ def choose_device(config: RunConfig, observation_space: gym.Space) -> str:
 
 def tune_torch(threads: int | None = None) -> None:
     """Process-wide settings for small networks, which a library call must not make itself."""
-    if threads or "OMP_NUM_THREADS" not in os.environ:
-        # With a fixed number, a seed's result does not depend on the number of cores.
-        torch.set_num_threads(threads or 1)
-        threadpool_limits(threads or 1, "blas")
+    threads = threads or torch_threads()
+    torch.set_num_threads(threads)
+    threadpool_limits(threads, "blas")
     torch.distributions.Distribution.set_default_validate_args(False)
 
 

@@ -5,6 +5,7 @@ import io
 import itertools
 import json
 import math
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -35,6 +36,7 @@ class Outcome:
     status: Status = "unfinished"
     frames: int = 0
     seconds: float = 0.0
+    episodes: int = 0
     score: float = math.nan
     frames_to_solve: float = math.inf
     seconds_to_solve: float = math.inf
@@ -42,6 +44,23 @@ class Outcome:
     @property
     def is_solved(self) -> bool:
         return self.frames_to_solve < math.inf
+
+
+def find_runs(roots: Sequence[Path]) -> Iterator[Path]:
+    """Every run folder under `roots`, once."""
+    seen = set()
+    for root in roots:
+        if not root.is_dir():
+            raise ValueError(f"{root} is not a folder.")
+        for name, subfolders, files in os.walk(root, followlinks=True):
+            is_new = (real := os.path.realpath(name)) not in seen
+            seen.add(real)
+            # Other programs write a config.json too.
+            is_run = CONFIG in files and {VERSIONS, RESULT} & set(files)
+            visible = sorted(each for each in subfolders if not each.startswith("."))
+            subfolders[:] = visible if is_new and not is_run else []
+            if is_new and is_run:
+                yield Path(name)
 
 
 def read_config(folder: Path) -> RunConfig:
@@ -59,13 +78,19 @@ def read_result(folder: Path) -> dict[str, Any]:
         return json.loads((folder / RESULT).read_bytes())
 
 
-def read_outcome(folder: Path, score: str) -> Outcome:
+def read_outcome(folder: Path, config: RunConfig) -> Outcome:
+    """As of the run's budget: a learner finishes its last rollout, which must gain it nothing."""
     result = read_result(folder)
     with naming(folder / RESULT):
-        final, solved_at = result["final"], result["solved_at"]
-        solving = (solved_at["frames"], solved_at["seconds"]) if solved_at else ()
-        counts = final["frames"], final["seconds"]
-        return Outcome(result["status"], *counts, final.get(score, math.nan), *solving)
+        status, final, solved_at = result["status"], result["final"], result["solved_at"]
+        is_solved = solved_at and solved_at["frames"] <= config.budget
+        solving = (solved_at["frames"], solved_at["seconds"]) if is_solved else ()
+        is_over = final["frames"] > config.budget
+    if is_over:
+        final = _last_row(folder / METRICS, config.budget)
+    with naming(folder / RESULT):
+        counts = int(final["frames"]), float(final["seconds"]), int(final["episodes"])
+        return Outcome(status, *counts, float(final.get(config.score, math.nan)), *solving)
 
 
 @contextmanager
@@ -122,23 +147,26 @@ def check_unchanged(config: RunConfig, folder: Path) -> None:
     if not has_trained(folder):
         return
     old, new = read_config(folder).settings(), config.settings()
-    changes = [
-        f"{'.'.join(key)} was {old.get(key, 'not set')} and is now {new.get(key, 'not set')}"
+    changes = {
+        key: f"{'.'.join(key)} was {old.get(key, 'not set')} and is now {new.get(key, 'not set')}"
         for key in old | new
         if old.get(key) != new.get(key)
-    ]
+    }
     if changes:
         raise ValueError(
-            f"{folder} holds a run with other settings: {'; '.join(changes)}. "
+            f"{folder} holds a run with other settings: {'; '.join(changes.values())}. "
             "Put them back, or choose another --out."
+            + " To judge runs by another threshold, use report --solved."
+            * (("solved",) in changes)
         )
 
 
 def record_failure(config: RunConfig, folder: Path, traceback: str) -> None:
-    """Mark a run as failed, for one that was not able to do so itself."""
+    """Mark an unfinished run as failed, in case it was not able to do so itself."""
     with claim(config, folder, resume=True):
-        write_atomically(folder / ERROR, traceback)
-        write_json(folder / RESULT, read_result(folder) | {"status": "failed"})
+        if (result := read_result(folder))["status"] != "finished":
+            write_atomically(folder / ERROR, traceback)
+            write_json(folder / RESULT, result | {"status": "failed"})
 
 
 def tidy_if_finished(folder: Path) -> bool:
@@ -171,9 +199,19 @@ def write_csv(path: Path, rows: Sequence[Mapping[str, Any]], first: Iterable[str
     write_atomically(path, text.getvalue())
 
 
+def _last_row(path: Path, frames: int) -> dict[str, Any]:
+    """The curve as it stood after `frames`."""
+    with naming(path):
+        header, *lines = path.read_text("utf-8").splitlines()
+        rows = csv.DictReader([header, *reversed(lines)])
+        row = next((r for r in rows if int(r["frames"]) <= frames), {"seconds": 0, "episodes": 0})
+        return row | {"frames": frames}
+
+
 def _check_free(config: RunConfig, folder: Path, resume: bool) -> None:
     is_run = (folder / CONFIG).is_file()
     if is_run and resume:
+        read_config(folder)  # other programs write a config.json too
         check_unchanged(config, folder)
     elif folder.is_file() or any(not p.name.startswith((LOCK, PARTIAL)) for p in folder.glob("*")):
         advice = ", or add --resume to continue it" if is_run else ""

@@ -22,10 +22,11 @@ class Labels:
     """The runs only chose options, so no report counts them."""
     tuning_runs: int = 0
     """How many runs chose these runs' options."""
+    is_superseded: bool = False
+    """Further tuning has chosen other options, so no report counts these runs."""
 
     def write(self, folder: Path) -> None:
-        if self.read(folder) != self:
-            write_json(folder / LABELS, {"format": FORMAT} | asdict(self))
+        write_json(folder / LABELS, {"format": FORMAT} | asdict(self))
 
     @classmethod
     def read(cls, folder: Path) -> Self | None:

@@ -1,5 +1,6 @@
 """A run's SB3 logger, and the versions that it ran on."""
 
+import json
 import platform
 import sys
 from importlib.metadata import version
@@ -12,6 +13,7 @@ from stable_baselines3.common.utils import get_latest_run_id
 
 from delayed_baselines.config import RunConfig
 from delayed_baselines.events import has_tensorboard
+from delayed_baselines.folders import VERSIONS, write_json
 from delayed_plugins import ENVS, LEARNERS, METHODS
 
 LIBRARIES = ("delayed-envs", "gymnasium", "numba", "numpy", "stable-baselines3", "torch")
@@ -47,7 +49,15 @@ def make_logger(config: RunConfig, rows: LoggedRows) -> logger.Logger:
     return logger.Logger(None, outputs)
 
 
-def versions(config: RunConfig) -> dict[str, str]:
+def write_versions(config: RunConfig, folder: Path, frames: int) -> None:
+    """A run that resumes on other versions keeps those of its start too."""
+    versions, path = _versions(config), folder / VERSIONS
+    if frames and path.is_file() and json.loads(path.read_bytes()) != versions:
+        path = path.with_stem(f"{path.stem}-from-{frames}")
+    write_json(path, versions)
+
+
+def _versions(config: RunConfig) -> dict[str, str]:
     plugins = ENVS.packages(config.env) + LEARNERS.packages(config.algo)
     names = {*LIBRARIES, *plugins, *METHODS.packages(config.method), "sb3-contrib"}
     return {"python": platform.python_version()} | {name: version(name) for name in sorted(names)}

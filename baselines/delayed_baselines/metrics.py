@@ -3,8 +3,8 @@
 import numbers
 import time
 from collections import defaultdict, deque
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -91,6 +91,13 @@ class LearningCurve(VecEnvWrapper):
         seconds = time.perf_counter() - (self._start_time or time.perf_counter())
         means = {key: sum(values) / len(values) for key, values in self._recent.items()}
         return means | {"frames": self._frames, "seconds": seconds, "episodes": self._episodes}
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """The block's time does not count as training."""
+        begun = time.perf_counter()
+        yield
+        self._start_time = self._start_time and self._start_time + time.perf_counter() - begun
 
     def rows_until(self, final: dict[str, float]) -> list[dict[str, float]]:
         return [*(row for row in self.rows if row["frames"] < final["frames"]), final]

@@ -1,9 +1,9 @@
 """Turns the first Ctrl-C into a request, so that runs can stop at a checkpoint."""
 
+import os
 import signal
-import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from threading import Event
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)  # schedulers such as Slurm send the second
@@ -18,7 +18,8 @@ def stop_request() -> Iterator[Event]:
         if requested.is_set():
             raise KeyboardInterrupt
         requested.set()
-        print("Stopping at a checkpoint. Ctrl-C again stops at once.", file=sys.stderr)
+        with suppress(OSError):  # the signal may have ended a `tee` behind us
+            os.write(2, b"\nStopping at a checkpoint. Ctrl-C again stops at once.\n")
 
     previous = {number: signal.signal(number, handle) for number in STOP_SIGNALS}
     try:

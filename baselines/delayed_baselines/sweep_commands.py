@@ -1,6 +1,5 @@
 """The `sweep` and `report` commands."""
 
-import os
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from importlib.util import find_spec
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 from tyro.conf import arg
 
 from delayed_baselines.arguments import Number, OptionalInteger, OptionalNumber, UsageError
+from delayed_baselines.cores import torch_threads, usable_cores
 from delayed_plugins import check_range
 
 if TYPE_CHECKING:
@@ -101,6 +101,8 @@ def make_report(
     if not folders:
         raise UsageError("Give at least one folder of runs.")
     out = out or (folders[0] if len(folders) == 1 else Path()) / "report"
+    if out.is_file():
+        raise UsageError(f"{out} is a file, and a report needs a folder.")
     write_report(folders, out, solved)
     print(f"Wrote {out / REPORT}, with CSV files and plots beside it.")
 
@@ -108,10 +110,10 @@ def make_report(
 def _pool(
     driver: "Driver", workers: int | None, ray: str | None, cpus: float | None, gpus: float
 ) -> "Pool":
-    from delayed_baselines.sweeps.pools import LocalPool, usable_cores
+    from delayed_baselines.sweeps.pools import LocalPool
     from delayed_baselines.sweeps.worker import Resources
 
-    threads = int(os.environ.get("OMP_NUM_THREADS", "").partition(",")[0] or 1)  # as in `train`
+    threads = torch_threads()
     resources = Resources(threads if cpus is None else cpus, gpus, threads)
     check_range("--cpus-per-run", resources.cpus, 0.01, 10**4)
     check_range("--gpus-per-run", gpus, 0, 1)
@@ -124,6 +126,8 @@ def _pool(
         return LocalPool(size, resources)
     if workers is not None:
         raise UsageError("--workers is for this machine. With --ray, set --cpus-per-run.")
+    if not gpus and any("cuda" in arm[0].choices.get("device", "") for arm in driver.arms):
+        raise UsageError("On Ray, the device cuda needs a share of a GPU: --gpus-per-run 0.25.")
     if not find_spec("ray"):
         raise UsageError('--ray needs Ray. In the clone, run: pip install ".[ray]"')
     from delayed_baselines.sweeps.cluster import RayPool
@@ -145,6 +149,6 @@ def _closing_lines(driver: "Driver", was_stopped: bool) -> Iterator[str]:
     if tally.failed:
         yield f"The same command tries them again. See {tally.failed[0] / ERROR}."
     if was_stopped:
-        yield "Stopped. The same command continues."
+        yield f"Stopped, with {tally.stopped} in progress. The same command continues."
     elif not has_tensorboard():
         yield "For TensorBoard's files: pip install tensorboard, and repeat this command."

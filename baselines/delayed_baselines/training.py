@@ -22,7 +22,6 @@ from delayed_baselines.metrics import LearningCurve, check_score
 from delayed_plugins import check_range
 from delayed_plugins.files import is_out_of_space, write_atomically
 from delayed_wrappers.sb3.snapshot import environment_state, restore_snapshot, take_snapshot
-from delayed_wrappers.sb3.vec_env import BatchVecEnv
 
 MOMENTS = ("mean", "var", "count")
 # How long a checkpoint waits for a compiled batch's episodes to end, which makes it exact.
@@ -80,8 +79,6 @@ class Trainer:
 
     def save(self, folder: Path, status: Status, with_checkpoint: bool = False) -> None:
         """Bring the folder up to date. The result comes last, and so vouches for the rest."""
-        from delayed_baselines.plots import save_learning_curve  # Matplotlib is slow to import
-
         curve, content = self.curve, io.BytesIO()
         result: dict[str, Any] = {
             "status": status,
@@ -89,11 +86,12 @@ class Trainer:
             "solved_at": curve.solved_at,
         }
         result |= {"device": str(getattr(self.agent, "device", "")), "resumed_at": self._resumed_at}
+        curve_state = curve.state()  # before saving moves the clock on
         self.agent.save(content)
         normalizer = self._normalizer()
         scale = normalizer and {name: float(getattr(normalizer.ret_rms, name)) for name in MOMENTS}
         if with_checkpoint:
-            records = {"curve": curve.state(), "log": self.log.rows, "reward_scale": scale}
+            records = {"curve": curve_state, "log": self.log.rows, "reward_scale": scale}
             records["resumed_at"] = self._resumed_at
             snapshot = take_snapshot(self.agent, curve)
             Checkpoint(content.getvalue(), snapshot, records).write(folder / folders.CHECKPOINT)
@@ -103,6 +101,8 @@ class Trainer:
         rows = curve.rows_until(result["final"])
         write_csv(folder / folders.METRICS, rows, first=["frames", "seconds", "episodes"])
         write_csv(folder / folders.PROGRESS, self.log.rows, first=["time/total_timesteps"])
+        from delayed_baselines.plots import save_learning_curve  # Matplotlib is slow to import
+
         save_learning_curve(self.config, rows, folder / "curve.png")
         write_json(folder / folders.RESULT, result)
 
@@ -121,6 +121,7 @@ class Checkpointing(BaseCallback):
         self._trainer, self._folder, self._seconds = trainer, folder, seconds
         self._should_stop, self._is_stopping = should_stop, False
         self._due = time.monotonic() + seconds
+        self._saves_environments = bool(environment_state(trainer.curve))
 
     def _on_step(self) -> bool:
         return self._trainer.curve.should_continue()
@@ -131,14 +132,18 @@ class Checkpointing(BaseCallback):
             self._is_stopping, self._due = True, min(now, self._due)
         if now < self._due:
             return
-        can_wait = isinstance(curve.unwrapped, BatchVecEnv) and now < self._due + PATIENCE_SECONDS
+        can_wait = self._saves_environments and now < self._due + PATIENCE_SECONDS
         if can_wait and not environment_state(curve):
             return
-        self._trainer.save(self._folder, "interrupted" if self._is_stopping else "unfinished", True)
-        write_events(self._folder)
+        status: Status = "interrupted" if self._is_stopping else "unfinished"
+        with curve.paused():
+            self._trainer.save(self._folder, status, with_checkpoint=True)
+            write_events(self._folder)
         if self._is_stopping:
             raise _Stopped
-        self._due = time.monotonic() + self._seconds
+        # Past a second, as with a large replay buffer, saving gets a tenth of the time at most.
+        saved = time.monotonic()
+        self._due = saved + max(self._seconds, 10 * (saved - now) if saved > now + 1 else 0)
 
 
 class _Stopped(BaseException):
@@ -167,7 +172,7 @@ def train(
         folder = stack.enter_context(holder)
         if folders.read_result(folder)["status"] != "finished":
             _go_to_checkpoint(trainer, folder)
-            write_json(folder / folders.VERSIONS, logs.versions(config))
+            logs.write_versions(config, folder, trainer.agent.num_timesteps)
             callback = Checkpointing(trainer, folder, checkpoint_seconds, should_stop)
             _learn_and_save(trainer, folder, callback, progress_bar)
         if folders.tidy_if_finished(folder):

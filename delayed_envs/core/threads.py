@@ -24,7 +24,12 @@ def set_threads(count: int) -> None:
 def threads_for(num_envs: int) -> int:
     """Into how many parts a batch is best split."""
     useful = min(_wanted, num_envs // MIN_ENVS_A_THREAD)
-    return min(useful, _start_pool()) if useful > 1 else 1
+    if useful < 2:
+        return 1
+    import numba
+
+    numba.set_num_threads(min(_wanted, _start_pool()))  # or every core would spin
+    return min(useful, _start_pool())
 
 
 @cache

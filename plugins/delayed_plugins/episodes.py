@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any
 
@@ -53,8 +53,8 @@ class Episodes:
     """(B,) the episode reached its natural end."""
     truncated: np.ndarray
     """(B,) the episode was cut off instead."""
-    encoded: Any = None
-    """(N, ...) what the method's `encode` made of these steps, if anything."""
+    encoded: Any = field(default=None, init=False)
+    """(N, ...) what the method's `encode_once` made of these steps. `replace` drops it."""
 
     def __post_init__(self) -> None:
         if len(self.lengths) == 0 or self.lengths.min() < 1:
@@ -87,14 +87,14 @@ class Episodes:
     @staticmethod
     def concatenate(batches: Sequence[Episodes]) -> Episodes:
         """A copy of all the episodes of several batches, in order."""
-        return Episodes(**{name: _concatenate(batches, name) for name in _FIELDS})
+        return _build(**{name: _concatenate(batches, name) for name in _FIELDS})
 
     @staticmethod
     def join(pieces: Sequence[Episodes]) -> Episodes:
         """A copy of one episode, from its consecutive pieces."""
         steps = {name: _concatenate(pieces, name) for name in _PER_STEP}
         ending = {name: _concatenate(pieces[-1:], name) for name in _FIELDS if name not in steps}
-        return Episodes(**steps, **ending | {"lengths": np.array([len(steps["rewards"])])})
+        return _build(**steps, **ending | {"lengths": np.array([len(steps["rewards"])])})
 
     @cached_property
     def starts(self) -> np.ndarray:
@@ -141,6 +141,9 @@ class Episodes:
     def nbytes(self) -> int:
         return sum(value.nbytes for _, value in self._arrays())
 
+    def with_encoded(self, encoded: Any) -> Episodes:
+        return _build(**{name: getattr(self, name) for name in _FIELDS} | {"encoded": encoded})
+
     def per_step(self, values: np.ndarray) -> np.ndarray:
         """(B, ...) -> (N, ...): each episode's value at every one of its steps."""
         return np.repeat(values, self.lengths, axis=0)
@@ -161,7 +164,7 @@ class Episodes:
             rows = steps if name in _PER_STEP else episodes
             return map_observations(lambda array: array[rows], getattr(self, name))
 
-        return Episodes(**{name: pick(name) for name in _FIELDS})
+        return _build(**{name: pick(name) for name in _FIELDS})
 
     def _arrays(self) -> list[tuple[str, np.ndarray]]:
         return [
@@ -172,8 +175,14 @@ class Episodes:
         ]
 
 
-_FIELDS = tuple(field.name for field in fields(Episodes))
+_FIELDS = tuple(each.name for each in fields(Episodes))
 _PER_STEP = ("observations", "actions", "rewards", "encoded")
+
+
+def _build(encoded: Any, **arrays: Any) -> Episodes:
+    episodes = Episodes(**arrays)
+    object.__setattr__(episodes, "encoded", encoded)
+    return episodes
 
 
 def _concatenate(batches: Sequence[Episodes], name: str) -> Any:

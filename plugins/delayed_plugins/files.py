@@ -17,9 +17,14 @@ def atomic(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=PARTIAL) as folder:
         scratch = Path(folder, path.name)
-        yield scratch
-        with scratch.open("r+b") as file:
-            os.fsync(file.fileno())  # or a power cut could keep the new name and lose the bytes
+        try:
+            yield scratch
+            with scratch.open("r+b") as file:
+                os.fsync(file.fileno())  # or a power cut could keep the name and lose the bytes
+        except OSError as error:
+            if is_out_of_space(error):
+                error.filename = str(path)  # a failed write names no file
+            raise
         scratch.replace(path)
 
 

@@ -67,7 +67,7 @@ class CreditMethod(ABC):
     def credit(self, episodes: Episodes) -> np.ndarray:
         """The rewards to train on: (N,), or (N, agents) for a team. Changes no state."""
 
-    def encode(self, episodes: Episodes) -> Any:
+    def encode_once(self, episodes: Episodes) -> Any:
         """(N, ...) an array or tensor of each step alone, such as its inputs on a GPU, or None.
 
         The adapter asks once a rollout, and hands the result back as `episodes.encoded`, cut and

@@ -58,7 +58,7 @@ def test_figures_count_unsolved_and_failed_runs(tmp_path, capsys):
     last = [row for row in read_csv(tmp_path / "r/curves.csv") if row["frames"] == "4000"]
     assert [float(row["score"]) for row in last] == [7.5, 13]
     assert "Failed runs, counted as far as they got: 1" in capsys.readouterr().out
-    assert "| ppo + trt | 4 | 13 [" in (tmp_path / "r/report.md").read_text()
+    assert "| ppo + trt | 4, 1 failed | 13 [" in (tmp_path / "r/report.md").read_text()
     for name in ("curves", "solving", "improvement"):
         assert imageio.imread(tmp_path / f"r/{name}.png").std() > 0
         assert (tmp_path / f"r/{name}.pdf").read_bytes().startswith(b"%PDF")
@@ -78,6 +78,22 @@ def test_other_settings_are_never_pooled_and_the_best_plain_learner_is_the_basel
         "0.0",
     ]
     assert (rows["a2c + trt"]["task"], rows["a2c + trt"]["improvement"]) == ("Task-v0, delay=5", "")
+
+
+def test_a_crash_does_not_make_a_weak_plain_learner_the_baseline(tmp_path):
+    write_run(tmp_path / "a/1", [10], method="none", n_envs=2)
+    write_run(tmp_path / "a/2", [], "failed", method="none", n_envs=2, seed=1)
+    write_run(tmp_path / "a/3", [1], method="none", n_envs=3)
+    write_run(tmp_path / "a/4", [1, 10])
+    assert summary(tmp_path)["ppo + trt"]["baseline"] == "ppo, n_envs=2"
+
+
+def test_frames_past_the_budget_gain_a_learner_nothing(tmp_path):
+    write_run(tmp_path / "a/1", [1, 2, 30], steps=2500)
+    row = summary(tmp_path)["ppo + trt"]
+    assert (row["score"], row["solved"]) == ("2.0", "0")
+    assert summary(tmp_path, "report a --solved 20")["ppo + trt"]["solved"] == "0"
+    assert max(float(row["score"]) for row in read_csv(tmp_path / "r/curves.csv")) == 2
 
 
 def test_a_run_with_no_episode_counts_as_worst(tmp_path):

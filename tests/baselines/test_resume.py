@@ -144,11 +144,15 @@ def test_a_damaged_checkpoint_is_named(tmp_path):
         training.train(config, tmp_path / "a", resume=True)
 
 
-def test_ctrl_c_saves_a_checkpoint_at_once(tmp_path):
+@pytest.mark.parametrize("is_piped", [False, True])
+def test_ctrl_c_saves_a_checkpoint_at_once(is_piped, tmp_path):
     process = start("train KeyGifts-v0 --steps 1e9 --out a --checkpoint-seconds 1000")
     wait_until((tmp_path / "a/versions.json").exists, process)
+    if is_piped:  # into a `tee`, which Ctrl-C ends too
+        process.stdout.close()
     process.send_signal(signal.SIGINT)
-    assert "--out a --resume" in process.communicate()[0] and process.returncode == 130
+    process.wait()
+    assert is_piped or ("--out a --resume" in process.stdout.read() and process.returncode == 130)
     checkpoint = Checkpoint.read(tmp_path / "a/checkpoint.npz")
     frames = read_json(tmp_path / "a/result.json")["final"]["frames"]
     assert PPO.load(io.BytesIO(checkpoint.model)).num_timesteps == frames
@@ -188,3 +192,9 @@ def test_a_run_of_the_first_release_opens_whole(method, tmp_path, capsys):
     with pytest.raises(ValueError, match="would replace its agent"):
         training.train(config, Path("old"), resume=True)
     assert Path("old/model.zip").read_bytes() == before
+
+
+def test_resume_leaves_another_programs_folder_alone(capsys):
+    Path("config.json").write_text('{"mine": 1}')
+    assert cli(f"train {QUICK} --out . --resume") == 2 and "config.json" in capsys.readouterr().err
+    assert [path.read_text() for path in Path().iterdir()] == ['{"mine": 1}']

@@ -1,6 +1,7 @@
 """Sweeps on real worker processes."""
 
 import os
+import shutil
 import signal
 from pathlib import Path
 
@@ -67,19 +68,33 @@ def test_only_new_seeds_and_methods_run_and_changes_are_refused(sweep, tmp_path,
     assert results(tmp_path / "out") == both
 
 
+def test_a_new_label_trains_nothing_and_shows_in_the_report(sweep, tmp_path, capsys):
+    assert sweep(LEVERS + 'method = "none"') == 0
+    assert sweep(LEVERS + 'method = {name = "none", label = "plain"}', "") == 0
+    assert "0 trained, 2 already finished" in capsys.readouterr().out
+    (row,) = read_csv(tmp_path / "out/report/summary.csv")
+    assert (row["learner"], row["runs"]) == ("a2c, plain", "2")
+
+
 def test_tuning_chooses_on_its_own_seeds_and_reports_the_winner(sweep, tmp_path):
     text = """method = "none"
         score = "is_success"
         tuning_seeds = 2
         tune.algo_kwargs.learning_rate = [1e-9, 0.01]"""
+    assert sweep(LEVERS + text.replace("0.01", "2e-9"), "--steps 1500") == 0
+    shutil.rmtree(tmp_path / "out/tuning/lab_levers/a2c/learning_rate=2e-09")
+    earlier = {name for name in results(tmp_path / "out") if not name.startswith("tuning")}
     assert sweep(LEVERS + text, "--steps 1500") == 0
     tuning = [f"tuning/lab_levers/a2c/learning_rate={r}" for r in ("1e-09", "0.01")]
     assert results(tmp_path / "out").keys() == {
+        *earlier,
         *(f"{group}/seed-{seed}" for group in tuning for seed in (1000, 1001)),
         *(f"lab_levers/a2c/learning_rate=0.01/seed-{seed}" for seed in (0, 1)),
     }
     (row,) = read_csv(tmp_path / "out/report/summary.csv")
     assert (row["runs"], row["tuned"], row["tuning_runs"]) == ("2", "learning_rate=0.01", "4")
+    assert cli(f"report {tmp_path}/out/tuning") == 0
+    assert len(read_csv(tmp_path / "out/tuning/report/summary.csv")) == 2
 
 
 def test_failing_runs_are_recorded_counted_and_stop_no_other(sweep, tmp_path):
@@ -107,6 +122,13 @@ def test_a_run_goes_on_from_its_checkpoint_after_trouble(kind, sweep, tmp_path):
     assert not list(tmp_path.rglob("error.txt"))
 
 
+def test_a_failure_spoils_neither_the_next_run_nor_a_finished_one(sweep, tmp_path, capsys):
+    grid = ", ".join(f'{{name = "lab:Poison", fails = "{when}"}}' for when in ("step", "close"))
+    assert sweep(f'{LEVERS}method = "none"\ngrid.wrappers = [{grid}]', "--seeds 1 --no-report") == 1
+    assert sorted(r["status"] for r in results(tmp_path / "out").values()) == ["failed", "finished"]
+    assert "After finishing: AssertionError" in capsys.readouterr().out
+
+
 def test_a_run_that_always_kills_its_worker_fails_alone(sweep, tmp_path, monkeypatch):
     monkeypatch.setattr("delayed_baselines.sweeps.driver.ATTEMPTS", 1)
     text = 'method = [{name = "trt", wrappers = {name = "lab:Trouble", kind = "die"}}, "none"]'
@@ -120,6 +142,7 @@ def test_a_run_that_always_kills_its_worker_fails_alone(sweep, tmp_path, monkeyp
     [
         ("algo_kwargs.gama = 1", "Did you mean gamma"),
         ("env_kwargs.num_gifts = [1, 2]", "put it under [grid]"),
+        ("[algo_kwargs]\nsolved = 3", "move it above the first [table]"),
         ('algo = "dqn"', "dqn + trt on KeyGifts-v0: DQN is off-policy"),
         ('score = "sucess"', "Did you mean is_success"),
         ('wrappers = "lab:Nothing"', "Cannot import lab:Nothing"),

@@ -77,6 +77,7 @@ def test_threads_change_nothing(obs_mode, monkeypatch):
     monkeypatch.setattr("delayed_envs.core.threads.MIN_ENVS_A_THREAD", 3)
     monkeypatch.setattr("delayed_envs.core.threads._wanted", 4)
     monkeypatch.setattr("delayed_envs.core.threads._start_pool", lambda: 4)
+    monkeypatch.setattr("numba.set_num_threads", lambda count: None)
     threaded = gym.make_vec("KeyGiftsSealed-v0", **options)
     assert (serial.task._threads, threaded.task._threads) == (1, 3)
     np.testing.assert_equal(threaded.reset(seed=0), serial.reset(seed=0))
@@ -86,13 +87,13 @@ def test_threads_change_nothing(obs_mode, monkeypatch):
         np.testing.assert_equal(threaded.step(actions), serial.step(actions))
 
 
-def test_kernel_threads_leave_torchs_alone():
+def test_kernels_take_the_threads_asked_for_and_leave_torchs_alone():
     code = """
-import gymnasium as gym, torch, delayed_envs
+import gymnasium as gym, numba, torch, delayed_envs
 torch.set_num_threads(1)
 torch.ones(300, 300).sum()
 delayed_envs.set_threads(2)
 gym.make_vec("KeyGifts-v0", 1024).reset()
-print(torch.get_num_threads())
+print(torch.get_num_threads(), numba.get_num_threads())
 """
-    assert run_python(code, OMP_NUM_THREADS=None, NUMBA_NUM_THREADS=2) == "1\n"
+    assert run_python(code, OMP_NUM_THREADS=None, NUMBA_NUM_THREADS=8) == "1 2\n"

@@ -47,3 +47,11 @@ def test_inconsistent_arrays_are_refused():
         replace(batch, actions=batch.actions[:3])
     with pytest.raises(ValueError, match="at least one step"):
         replace(batch, lengths=batch.lengths * 0)
+
+
+def test_an_encoding_follows_its_steps_and_is_dropped_with_them():
+    plain = team_batch(0)
+    batch = plain.with_encoded(2 * plain.rewards)
+    for part in (batch[1], batch.select(np.array([3, 0])), Episodes.join([batch[0], batch[2]])):
+        assert np.array_equal(part.encoded, 2 * part.rewards)
+    assert replace(batch, rewards=-batch.rewards).encoded is None

@@ -8,6 +8,7 @@ from sb3_contrib import RecurrentPPO
 from stable_baselines3 import A2C, PPO
 
 from delayed_wrappers import GridExtractor, make_vec_env, wrap
+from delayed_wrappers.sb3.sequences import short_sequences
 from simulated_gpu import DEVICE, SimulatedGPU, is_on_device
 from toys import AnySpaces, Levers
 
@@ -85,6 +86,18 @@ def test_waits_do_not_grow_with_the_steps_in_a_rollout(method):
         return gpu.waits
 
     assert waits(50) == waits(400) != {}
+
+
+def test_short_sequences_are_uploaded_together():
+    def uploads(n_steps):
+        with SimulatedGPU() as gpu:
+            agent = RecurrentPPO("MlpLstmPolicy", Levers(), n_steps=n_steps, device=DEVICE)
+            with short_sequences(agent.rollout_buffer, 2):
+                agent.batch_size, agent.n_epochs = None, 1
+                agent.learn(n_steps)
+        return len(gpu.uploads)
+
+    assert uploads(8) == uploads(40) > 0
 
 
 def test_the_grid_extractor_waits_only_once():

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 from sb3_contrib import RecurrentPPO
 
 from delayed_plugins import check_range
+from delayed_wrappers.sb3.sequences import short_sequences
 
 PUBLISHED_POLICY = {
     "lstm_hidden_size": 64,
@@ -71,16 +71,5 @@ class RecurrentA2C(RecurrentPPO):
         self.policy.lstm_critic = self.policy.lstm_actor
 
     def train(self) -> None:
-        buffer: Any = self.rollout_buffer
-
-        def in_short_sequences(rows: np.ndarray, env_changes: np.ndarray) -> Any:
-            # The buffer starts a sequence, from its stored memory, wherever the env changes.
-            cuts = env_changes.copy()
-            cuts[:: self.bptt_steps] = 1
-            return type(buffer)._get_samples(buffer, rows, cuts)
-
-        buffer._get_samples = in_short_sequences
-        try:
+        with short_sequences(self.rollout_buffer, self.bptt_steps):
             super().train()
-        finally:
-            del buffer._get_samples

@@ -11,7 +11,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import EngFormatter, MaxNLocator
+from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator
 
 from delayed_baselines.reports.estimates import Estimate
 from delayed_baselines.reports.summaries import Summary, column
@@ -33,7 +33,7 @@ STYLE: Any = {
 # Okabe and Ito's, which colour-blind readers can tell apart. Plain learners are grey.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 GREYS = ("#8C8C8C", "#000000")
-DASHES = ("-", "--", "-.", ":")
+DASHES = {"-": "o", "--": "s", "-.": "^", ":": "D"}  # each with its marker
 MAX_PANELS, MAX_COLUMNS, MAX_ROWS = 12, 4, 48
 
 Task = list[Summary]
@@ -73,7 +73,13 @@ def _looks(summaries: Sequence[Summary]) -> Looks:
     return looks
 
 
-def _page(tasks: list[Task], looks: Looks, width: float, height: float, **mark: Any) -> Figure:
+def _marker(look: dict[str, Any]) -> dict[str, Any]:
+    return {"marker": DASHES[look["linestyle"]], "markersize": 4}
+
+
+def _page(
+    tasks: list[Task], looks: Looks, width: float, height: float, has_markers: bool = False
+) -> Figure:
     """A figure with room for axes of this size, above a legend."""
     present = {summary.group.learner for task in tasks for summary in task}
     names = [name for name in looks if name in present]
@@ -81,7 +87,8 @@ def _page(tasks: list[Task], looks: Looks, width: float, height: float, **mark: 
     columns = min(len(names), max(1, int(width / (0.5 + 0.06 * max(map(len, labels))))))
     lines = math.ceil(sum(label.count("\n") + 1 for label in labels) / columns)
     figure = Figure((width, height + 0.1 + 0.17 * lines), layout="constrained")
-    handles = [Line2D([], [], linewidth=1.4, **looks[name], **mark) for name in names]
+    styles = [looks[name] | (_marker(looks[name]) if has_markers else {}) for name in names]
+    handles = [Line2D([], [], linewidth=1.4, **style) for style in styles]
     figure.legend(handles, labels, loc="outside lower center", ncols=columns, frameon=False)
     return figure
 
@@ -118,12 +125,12 @@ def _draw_curves(axes: Axes, task: Task, looks: Looks) -> None:
     if (solved := task[0].group.config.solved) is not None:
         axes.axhline(solved, color="#BBBBBB", linestyle=":", linewidth=0.8, zorder=0)
     axes.set_xlim(left=0)
-    axes.xaxis.set(major_locator=MaxNLocator(4), major_formatter=EngFormatter(sep=""))
+    axes.xaxis.set(major_locator=MaxNLocator(4), major_formatter=FuncFormatter(_tick_label))
     axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
 
 
 def _solving(tasks: list[Task], looks: Looks) -> Figure:
-    figure = _page(tasks, looks, WIDTH, _rows_height(tasks), marker="o", markersize=4)
+    figure = _page(tasks, looks, WIDTH, _rows_height(tasks), has_markers=True)
     for axes, unit in zip(figure.subplots(1, 2, sharey=True), ("frames", "seconds"), strict=True):
         name, placed = f"{unit}_to_solve", _place_rows(axes, tasks)
         reach = max(column(summary.group, unit).max() for _, summary in placed) or 1
@@ -134,17 +141,17 @@ def _solving(tasks: list[Task], looks: Looks) -> Figure:
             solved = costs[np.isfinite(costs)]
             axes.plot(solved, np.full_like(solved, y), "|", color=look["color"], markersize=5)
             if len(solved) < len(costs):
-                count = f"{len(costs) - len(solved)}/{len(costs)}"
+                count = f"{len(costs) - len(solved)} of {len(costs)}"
                 axes.text(1.035 * never, y, count, va="center", fontsize=6, color=look["color"])
         ticks = [t for t in MaxNLocator(5).tick_values(0, reach) if t <= 1.02 * reach]
-        axes.set_xticks([*ticks, never], [*map(EngFormatter(sep=""), ticks), "never"])
+        axes.set_xticks([*ticks, never], [*map(_tick_label, ticks), "never"])
         axes.axvline(1.09 * reach, color="#BBBBBB", linestyle=":", linewidth=0.8)
-        axes.set(xlim=(0, 1.15 * never), xlabel=f"{unit.capitalize()} to solve (runs and median)")
+        axes.set(xlim=(0, 1.2 * never), xlabel=f"{unit.capitalize()} to solve (runs and median)")
     return figure
 
 
 def _improvement(tasks: list[Task], looks: Looks) -> Figure:
-    figure = _page(tasks, looks, 0.75 * WIDTH, _rows_height(tasks), marker="o", markersize=4)
+    figure = _page(tasks, looks, 0.75 * WIDTH, _rows_height(tasks), has_markers=True)
     axes = figure.subplots()
     for y, summary in _place_rows(axes, tasks):
         _draw_interval(axes, y, summary.improvement, looks[summary.group.learner])
@@ -173,7 +180,11 @@ def _place_rows(axes: Axes, tasks: list[Task]) -> list[tuple[float, Summary]]:
 
 def _draw_interval(axes: Axes, y: float, estimate: Estimate, look: dict[str, Any]) -> None:
     points = [estimate.low, estimate.value, estimate.high]
-    axes.plot(points, [y] * 3, linewidth=1, marker="o", markersize=4, markevery=[1], **look)
+    axes.plot(points, [y] * 3, linewidth=1, markevery=[1], **look, **_marker(look))
+
+
+def _tick_label(value: float, position: int | None = None) -> str:
+    return EngFormatter(sep="")(value) if value >= 1000 else f"{value:g}"
 
 
 def _wrapped(label: str, width: int) -> str:

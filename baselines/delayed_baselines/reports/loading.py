@@ -2,10 +2,9 @@
 
 import csv
 import math
-import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,7 +13,7 @@ import numpy as np
 from delayed_baselines import folders
 from delayed_baselines.config import TASK_FIELDS, WINDOW, Key, RunConfig, describe
 from delayed_baselines.folders import Outcome
-from delayed_baselines.labels import Labels
+from delayed_baselines.labels import LABELS, Labels
 
 Settings = tuple[tuple[Key, str], ...]
 
@@ -42,8 +41,10 @@ class Group:
 
 def load_groups(roots: Sequence[Path], solved: float | None = None) -> tuple[list[Group], int]:
     """The groups in order, and how many copies of a run were left out."""
-    records = [_record(folder, solved) for folder in _run_folders(roots)]
-    records = [record for record in records if not record.labels.is_tuning]
+    records = [_record(folder, solved) for folder in folders.find_runs(roots)]
+    current = [record for record in records if not record.labels.is_superseded]
+    records = [record for record in current if not record.labels.is_tuning] or current
+    records.sort(key=_labelled_at, reverse=True)  # so that the latest name for a group is used
     if not records:
         raise ValueError(f"There is no run to report in {', '.join(map(str, roots))}.")
     by_settings: dict[tuple[Settings, Settings], dict[int, Record]] = defaultdict(dict)
@@ -76,25 +77,9 @@ def read_curve(folder: Path, score: str) -> np.ndarray:
         return np.loadtxt(lines, delimiter=",", usecols=wanted, ndmin=2)
 
 
-def _run_folders(roots: Sequence[Path]) -> Iterator[Path]:
-    seen = set()
-    for root in roots:
-        if not root.is_dir():
-            raise ValueError(f"{root} is not a folder.")
-        for name, subfolders, files in os.walk(root, followlinks=True):
-            is_new = (real := os.path.realpath(name)) not in seen
-            seen.add(real)
-            # Other programs write a config.json too.
-            is_run = folders.CONFIG in files and {folders.VERSIONS, folders.RESULT} & set(files)
-            visible = sorted(each for each in subfolders if not each.startswith("."))
-            subfolders[:] = visible if is_new and not is_run else []
-            if is_new and is_run:
-                yield Path(name)
-
-
 def _record(folder: Path, solved: float | None) -> Record:
     config = folders.read_config(folder)
-    outcome = folders.read_outcome(folder, config.score)
+    outcome = folders.read_outcome(folder, config)
     if solved is not None and solved != config.solved:
         outcome = _solved_anew(folder, config, outcome, solved)
         config = replace(config, solved=solved)
@@ -105,11 +90,21 @@ def _record(folder: Path, solved: float | None) -> Record:
 
 def _solved_anew(folder: Path, config: RunConfig, outcome: Outcome, solved: float) -> Outcome:
     if config.until_solved and config.solved is not None and solved > config.solved:
-        raise ValueError(f"{folder} was to stop at {config.solved:g}, short of {solved:g}.")
+        raise ValueError(
+            f"{folder} was to stop at {config.solved:g}, short of {solved:g}. "
+            "A higher threshold needs new runs."
+        )
     curve = read_curve(folder, config.score)
-    passing = curve[(curve[:, 2] >= WINDOW) & (curve[:, 3] >= solved)]
+    passing = curve[
+        (curve[:, 2] >= WINDOW) & (curve[:, 3] >= solved) & (curve[:, 0] <= config.budget)
+    ]
     frames, seconds = (int(passing[0, 0]), passing[0, 1]) if len(passing) else (math.inf, math.inf)
     return replace(outcome, frames_to_solve=frames, seconds_to_solve=seconds)
+
+
+def _labelled_at(record: Record) -> int:
+    path = record.folder.absolute().with_name(LABELS)
+    return path.stat().st_mtime_ns if path.is_file() else 0
 
 
 def _progress(record: Record) -> tuple[bool, int]:

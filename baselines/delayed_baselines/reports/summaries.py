@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -51,8 +51,14 @@ def column(group: Group, name: str) -> np.ndarray:
 def best_plain(group: Group, rivals: list[Group]) -> Group | None:
     """The best of the same learner with no method, unless that is `group`."""
     plain = [g for g in rivals if (g.config.algo, g.config.method) == (group.config.algo, "none")]
-    best = min(plain, key=lambda g: cost([run.outcome for run in g.runs]), default=None)
+    best = min(plain, key=_weakness, default=None)
     return None if best is group else best
+
+
+def _weakness(group: Group) -> tuple[float, ...]:
+    """Tuning's order, but a crash must not hand a method a weaker rival."""
+    outcomes = [replace(run.outcome, status="finished") for run in group.runs]
+    return cost([each for each in outcomes if not math.isnan(each.score)] or outcomes)
 
 
 def _summary(group: Group, baseline: Group | None, horizon: float) -> Summary:
@@ -62,7 +68,7 @@ def _summary(group: Group, baseline: Group | None, horizon: float) -> Summary:
         for name in ("frames_to_solve", "seconds_to_solve")
     )
     improvement = higher_score = NO_ESTIMATE
-    if baseline:
+    if baseline and not np.isnan([*scores, *column(baseline, "score")]).all():
         improvement = _chance(group, baseline, by_frames=True)
         # A run that stops when solved ends on the threshold, however good it is.
         if not (config.until_solved or baseline.config.until_solved):
@@ -88,7 +94,8 @@ def _chance(group: Group, baseline: Group, by_frames: bool) -> Estimate:
 
 def _curve(group: Group, end: float) -> tuple[np.ndarray, Estimate]:
     """From when every run has a score. A run that ends sooner than `end` keeps its last one."""
-    curves = [c for run in group.runs if len(c := read_curve(run.folder, run.config.score))]
+    whole = (read_curve(run.folder, run.config.score) for run in group.runs)
+    curves = [within for c in whole if len(within := c[c[:, 0] <= group.config.budget])]
     if not curves:
         return np.empty(0), Estimate(*np.empty((3, 0)))
     frames = np.unique(np.linspace(max(c[0, 0] for c in curves), end, CURVE_POINTS).round())

@@ -14,16 +14,18 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from delayed_baselines.config import WINDOW
 from delayed_baselines.folders import write_csv
 from delayed_baselines.reports.estimates import Estimate
+from delayed_baselines.reports.loading import Record
 from delayed_baselines.reports.summaries import Summary
 
 ADVISED_SEEDS = 5
 KEY = (
-    "Score is the interquartile mean of the runs' last 100 episodes. Frames and seconds to solve "
-    "are medians in which an unsolved run counts as never. P(better) is the chance that a run "
-    "solves sooner than one of the best plain learner, or else ends with a higher score. "
-    "Brackets hold 95% bootstrap intervals."
+    "Score is the interquartile mean of the runs' last 100 episodes. Frames and seconds are "
+    "medians of the time to solve, in which an unsolved run counts as never. P(better) is the "
+    "chance that a run solves sooner than one of the best plain learner, or else ends with a "
+    "higher score. Brackets hold 95% bootstrap intervals."
 )
 
 
@@ -33,8 +35,20 @@ def notes(summaries: Sequence[Summary], copies: int) -> list[str]:
     statuses = Counter(run.outcome.status for run in runs)
     failed, unscored = statuses["failed"], sum(math.isnan(run.outcome.score) for run in runs)
     unfinished = len(runs) - failed - statuses["finished"]
-    compared = [(s.group.runs[0], s.baseline.runs[0]) for s in summaries if s.baseline]
+    short = sum(run.outcome.episodes < WINDOW for run in runs if run.config.solved is not None)
+
+    def unlike_plain(read: Callable[[Record], int]) -> str:
+        pairs = [(s.group, s.baseline) for s in summaries if s.baseline]
+        names = (a.learner for a, b in pairs if read(a.runs[0]) != read(b.runs[0]))
+        return "; ".join(dict.fromkeys(names))
+
+    other_tuning = unlike_plain(lambda run: run.labels.tuning_runs)
+    other_budget = unlike_plain(lambda run: run.config.steps)
     found = {
+        "These are tuning runs, on which the best will look better than it is.": runs[
+            0
+        ].labels.is_tuning,
+        f"Runs with under {WINDOW} episodes, too few to count as solved: {short}.": short,
         f"Failed runs, counted as far as they got: {failed}.": failed,
         f"Unfinished runs, counted as far as they got: {unfinished}.": unfinished,
         f"Runs that ended no episode, counted as worst but in no score: {unscored}.": unscored,
@@ -45,12 +59,8 @@ def notes(summaries: Sequence[Summary], copies: int) -> list[str]:
         f"With fewer than {ADVISED_SEEDS} seeds, the intervals are too narrow.": any(
             len(summary.group.runs) < ADVISED_SEEDS for summary in summaries
         ),
-        "A learner had another number of tuning runs than its plain learner.": any(
-            ours.labels.tuning_runs != plain.labels.tuning_runs for ours, plain in compared
-        ),
-        "A learner had another budget of steps than its plain learner.": any(
-            ours.config.steps != plain.config.steps for ours, plain in compared
-        ),
+        f"Another number of tuning runs than the plain learner's: {other_tuning}.": other_tuning,
+        f"Another budget of steps than the plain learner's: {other_budget}.": other_budget,
         "A method has no P(better): add runs of its learner on its task with the method none.": any(
             s.baseline is None and s.group.config.method != "none" for s in summaries
         ),
@@ -66,6 +76,7 @@ def print_tables(summaries: Sequence[Summary], remarks: Iterable[str]) -> None:
         table = Table(*header, box=box.SIMPLE_HEAD, show_edge=False, collapse_padding=True)
         for column in table.columns:
             column.overflow = "fold"  # never cut a number short
+        table.columns[0].min_width = min(20, max(len(row[0]) for row in rows))
         for row in rows:
             table.add_row(*map(Text, row))
         console.print(Text(f"\n{title}", "bold"), table)
@@ -73,7 +84,7 @@ def print_tables(summaries: Sequence[Summary], remarks: Iterable[str]) -> None:
 
 
 def markdown(summaries: Sequence[Summary], remarks: Iterable[str], images: Iterable[str]) -> str:
-    lines = ["# Report", "", KEY, "", *(f"- {remark}" for remark in remarks)]
+    lines = ["# Report", "", KEY, "", *(f"- {_escaped(remark)}" for remark in remarks)]
     for title, header, rows in _tables(summaries):
         cells = [header, ["---"] * len(header), *([_escaped(r[0]), *r[1:]] for r in rows)]
         lines += ["", f"## {_escaped(title)}", "", *(f"| {' | '.join(row)} |" for row in cells)]
@@ -104,16 +115,15 @@ def _tables(summaries: Sequence[Summary]) -> Iterator[tuple[str, list[str], list
 
 def _row(summary: Summary, is_baseline: bool) -> dict[str, str]:
     group = summary.group
-    tuned = group.runs[0].labels.tuned
-    row = {
-        "Learner": group.learner + f" (tuned to {tuned})" * bool(tuned),
-        "Runs": str(len(group.runs)),
-    }
+    labels, statuses = group.runs[0].labels, Counter(run.outcome.status for run in group.runs)
+    tuned = f" (tuned to {labels.tuned})" if labels.tuned and not labels.is_tuning else ""
+    troubles = (f", {count} {status}" for status, count in statuses.items() if status != "finished")
+    row = {"Learner": group.learner + tuned, "Runs": f"{len(group.runs)}{''.join(troubles)}"}
     row["Score"] = _interval(summary.score, _figure)
     if group.config.solved is not None:
         row["Solved"] = str(summary.solved)
-        row["Frames to solve"] = _interval(summary.frames_to_solve, _count)
-        row["Seconds to solve"] = _interval(summary.seconds_to_solve, _count)
+        row["Frames"] = _interval(summary.frames_to_solve, _count)
+        row["Seconds"] = _interval(summary.seconds_to_solve, _count)
     chance = _interval(summary.improvement, "{:.2f}".format)
     return row | {"P(better)": "best plain" if is_baseline else chance}
 

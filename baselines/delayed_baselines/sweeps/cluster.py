@@ -16,7 +16,6 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from delayed_baselines import folders
-from delayed_baselines.config import RunConfig
 from delayed_baselines.events import PREFIX, write_events
 from delayed_baselines.sweeps import worker
 from delayed_baselines.sweeps.pools import WorkerLost
@@ -41,13 +40,15 @@ class RayPool:
     def __init__(self, address: str, resources: Resources, modules: Iterable[str]) -> None:
         self._resources = resources
         with tempfile.TemporaryDirectory() as code:
-            shipped = {"working_dir": code} if _copy_local_code(modules, Path(code)) else {}
-            ray.init(address, runtime_env=shipped, logging_level=logging.ERROR)
+            setup: Any = {"working_dir": code} if _copy_local_code(modules, Path(code)) else {}
+            if not resources.gpus:  # or the device auto would take one that is another job's
+                setup["env_vars"] = {"CUDA_VISIBLE_DEVICES": ""}
+            ray.init(address, runtime_env=setup, logging_level=logging.ERROR)
         if not self._slots():
             self.close()
             raise ValueError(
-                f"No node of the Ray cluster has {resources.cpus:g} CPUs and {resources.gpus:g} "
-                "GPUs for a run. Lower --cpus-per-run or --gpus-per-run."
+                f"No node of the Ray cluster fits --cpus-per-run {resources.cpus:g} and "
+                f"--gpus-per-run {resources.gpus:g}."
             )
         # On the driver's node, so that losing any other loses nothing that was posted.
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
@@ -57,37 +58,47 @@ class RayPool:
         options: Any = {"num_cpus": resources.cpus, "num_gpus": resources.gpus, "max_retries": 0}
         self._resolve: Any = ray.remote(**options)(worker.resolve)
         self._train: Any = ray.remote(**options)(_train)
-        self._running: dict[Future[Any], tuple[int, Job]] = {}
+        self._running: dict[Future[Ending], tuple[int, Job]] = {}
         self._frames: dict[int, int] = {}
-        self._tickets, self._should_stop = 0, False
+        self._unstarted: dict[int, Any] = {}
+        self._tickets, self._should_stop, self._had_room = 0, False, True
 
     @property
     def size(self) -> int:
-        return self._slots() + 1  # one that waits tells an autoscaler to grow the cluster
+        slots = self._slots()
+        if self._had_room and not slots:
+            print("No node of the cluster can take a run now. Waiting for one.", file=sys.stderr)
+        self._had_room = slots > 0
+        return slots + 1  # one that waits tells an autoscaler to grow the cluster
 
-    def resolve(self, choices: dict[str, Any]) -> Future[RunConfig | str]:
+    def resolve(self, choices: dict[str, Any]) -> Future[Ending]:
         return self._resolve.remote(self._resources, choices).future()
 
     def train(self, job: Job) -> Future[Ending]:
         self._tickets += 1
         # With the model too if there is no checkpoint, so that the node sees what it would replace.
         has_checkpoint = (job.folder / folders.CHECKPOINT).is_file()
-        names = folders.CONFIG, folders.CHECKPOINT if has_checkpoint else folders.MODEL
+        agent = folders.CHECKPOINT if has_checkpoint else folders.MODEL
+        names = folders.CONFIG, folders.VERSIONS, agent
         files = _read(job.folder / name for name in names)
-        future = self._train.remote(
-            self._resources, job, files, self._mailbox, self._tickets
-        ).future()
+        task = self._train.remote(self._resources, job, files, self._mailbox, self._tickets)
+        self._unstarted[self._tickets], future = task, task.future()
         self._running[future] = self._tickets, job
         return future
 
-    def collect(self, future: Future[Any]) -> Any:
+    def collect(self, future: Future[Ending]) -> Ending:
         if future in self._running:
             self.poll(self._should_stop)  # the task posted its files before it returned
             ticket, _ = self._running.pop(future)
             self._frames.pop(ticket, None)
+            self._unstarted.pop(ticket, None)
         try:
             return future.result()
+        except ray.exceptions.TaskCancelledError:
+            return Ending()
         except LOSSES as error:
+            if self._should_stop:  # how a forced cancellation ends
+                return Ending()
             raise WorkerLost(f"Its node or process died: {error}") from error
         except ray.exceptions.RayTaskError as error:
             raise error.cause from None
@@ -101,6 +112,9 @@ class RayPool:
         except ray.exceptions.RayError as error:
             raise OSError(f"Lost the Ray cluster. The same command continues: {error}") from error
         self._frames |= frames
+        self._unstarted = {t: task for t, task in self._unstarted.items() if t not in frames}
+        while should_stop and self._unstarted:  # they might wait for a node for ever
+            ray.cancel(self._unstarted.popitem()[1], force=True)
         jobs = dict(self._running.values())
         for ticket in parcels.keys() & jobs.keys():
             _store(jobs[ticket], parcels[ticket])

@@ -24,10 +24,10 @@ class Display:
         count = f"{self._ended}/{self._total}"
         self._bar.update(self._stage, completed=self._ended + running_share, count=count)
 
-    def ended(self, job: Job, outcome: Outcome, traceback: str | None) -> None:
+    def ended(self, job: Job, outcome: Outcome, error: str) -> None:
         self._ended += outcome.status in ("finished", "failed")
-        if traceback:
-            news = f"FAILED, see {ERROR}: {traceback.strip().splitlines()[-1]}"
+        if error and outcome.status == "failed":
+            news = f"FAILED, see {ERROR}: {error}"
         elif outcome.status != "finished":
             news = f"stopped at {outcome.frames:,} frames"
         elif outcome.is_solved:
@@ -40,9 +40,15 @@ class Display:
         self._bar.console.print(text, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Ctrl-C also ends a `tee` behind us, and the runs have yet to save."""
+        self.quiet = True
+
+
 @contextmanager
 def showing() -> Iterator[Display]:
-    console = Console()
+    console = _Console()
     bar = progress.Progress(
         progress.TextColumn("{task.description} {task.fields[count]}"),
         progress.BarColumn(),

@@ -8,16 +8,17 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from threading import Event
-from typing import Any
 
 from delayed_baselines import folders
 from delayed_baselines.config import RunConfig, flatten
 from delayed_baselines.events import write_events
+from delayed_baselines.labels import Labels
 from delayed_baselines.sweeps import tuning
 from delayed_baselines.sweeps.display import Display
 from delayed_baselines.sweeps.plan import Arm, Candidate, plan
 from delayed_baselines.sweeps.pools import Pool, WorkerLost
-from delayed_baselines.sweeps.spec import Sweep
+from delayed_baselines.sweeps.spec import OWN_KEYS, SETTINGS, Sweep
+from delayed_baselines.sweeps.twins import copy_twins
 from delayed_baselines.sweeps.worker import Ending, Job
 from delayed_plugins.files import clear_partial
 
@@ -32,6 +33,7 @@ class Tally:
 
     skipped: int = 0
     finished: int = 0
+    stopped: int = 0
     failed: list[Path] = field(default_factory=list)
     warnings: Counter[str] = field(default_factory=Counter)
 
@@ -43,7 +45,7 @@ class Driver:
         self.sweep, self.out, self.arms = sweep, out, plan(sweep)
         self._checkpoint_seconds = checkpoint_seconds
         self._configs: dict[Candidate, RunConfig] = {}
-        self._crashes: dict[Candidate, str] = {}  # tracebacks, for those with no configuration
+        self._crashes: dict[Candidate, Ending] = {}  # those with no configuration
         self._losses: Counter[Candidate | Path] = Counter()
         self.tally = Tally()
 
@@ -63,12 +65,12 @@ class Driver:
             left = [job for job in jobs if folders.read_result(job.folder)["status"] != "finished"]
             runs, finished = runs + len(jobs), finished + len(jobs) - len(left)
             frames += sum(job.config.steps for job in left)
-            tuning = f" after {len(arm)} candidates x {len(self.sweep.tuning_seeds)} tuning seeds"
+            tuning = f", tuning runs {len(tuning_jobs)} ({len(arm)} candidates)"
             crash = next((self._crashes[c] for c in arm if c in self._crashes), None)
             yield (
-                f"{arm[0].task} | {arm[0].learner}: {len(self.sweep.seeds)} seeds"
-                f"{tuning * bool(tuning_jobs)}, {len(left)} to train"
-                + (f". WILL FAIL: {crash.strip().splitlines()[-1]}" if crash else "")
+                f"{arm[0].task} | {arm[0].learner}: seeds {len(self.sweep.seeds)}"
+                f"{tuning * bool(tuning_jobs)}, to train {len(left)}"
+                + (f". WILL FAIL: {crash.error}" if crash else "")
             )
         yield (
             f"{runs:,} runs in {self.out}: {finished:,} finished, and {runs - finished:,} to train "
@@ -78,7 +80,7 @@ class Driver:
     def resolve(self, pool: Pool) -> None:
         """Have the workers apply the presets and try each candidate's settings."""
         waiting = deque(itertools.chain(*self.arms))
-        running: dict[Future[RunConfig | str], Candidate] = {}
+        running: dict[Future[Ending], Candidate] = {}
         while waiting or running:
             while waiting and len(running) < pool.size:
                 candidate = waiting.popleft()
@@ -114,7 +116,7 @@ class Driver:
 
         def cost(candidate: Candidate) -> tuple[float, ...]:
             jobs = self.jobs(candidate, is_tuning=True)
-            return tuning.cost([folders.read_outcome(j.folder, j.config.score) for j in jobs])
+            return tuning.cost([folders.read_outcome(j.folder, j.config) for j in jobs])
 
         return min(arm, key=cost) if len(arm) > 1 else arm[0]
 
@@ -129,6 +131,8 @@ class Driver:
         winners = [self.winner(arm) for arm in self.arms]
         for arm, winner in zip(self.arms, winners, strict=True):
             self._label(winner, False, len(self.tuning_jobs(arm)))
+            if winner.tuned:
+                self._supersede_rivals(self.out / winner.folder())
         self._train(winners, False, pool, display, stop)
 
     def _label(self, candidate: Candidate, is_tuning: bool, tuning_runs: int) -> None:
@@ -136,21 +140,29 @@ class Driver:
         clear_partial(group)
         candidate.labels(is_tuning, tuning_runs).write(group)
 
-    def _take_config(self, candidate: Candidate, future: Future[Any], pool: Pool) -> bool:
+    def _supersede_rivals(self, group: Path) -> None:
+        """More candidates or tuning seeds can bring a new winner. The old one's runs stay."""
+        for rival in group.parent.iterdir():
+            if rival != group and (labels := Labels.read(rival)):
+                replace(labels, is_superseded=True).write(rival)
+
+    def _take_config(self, candidate: Candidate, future: Future[Ending], pool: Pool) -> bool:
         """False if the worker died, and the candidate is to be tried again."""
         try:
-            found = pool.collect(future)
+            ending = pool.collect(future)
         except WorkerLost as loss:
-            found = None if self._may_retry(candidate) else str(loss)
+            if self._may_retry(candidate):
+                return False
+            ending = Ending(f"{loss}\n")
         except ValueError as error:
             name = ", ".join([candidate.learner, *candidate.tuned])
-            hint = _list_hint(candidate, str(error))
+            hint = _hint(candidate, str(error))
             raise ValueError(f"{name} on {candidate.task}: {error}{hint}") from error
-        if isinstance(found, str):
-            self._crashes[candidate] = found
-        elif found:
-            self._configs[candidate] = found
-        return found is not None
+        if ending.config:
+            self._configs[candidate] = ending.config
+        else:
+            self._crashes[candidate] = ending
+        return True
 
     def _unfinished(self, candidate: Candidate, is_tuning: bool) -> Iterator[Job]:
         for job in self.jobs(candidate, is_tuning):
@@ -170,16 +182,19 @@ class Driver:
         display: Display,
         stop: Event,
     ) -> None:
+        known = [each for each in candidates if each in self._configs]
+        copy_twins([job for each in known for job in self.jobs(each, is_tuning)], self.out)
         jobs = {each: list(self._unfinished(each, is_tuning)) for each in candidates}
         display.start("Tuning" if is_tuning else "Runs", sum(map(len, jobs.values())))
         for candidate in filter(self._crashes.get, candidates):
             for job in jobs.pop(candidate):
-                self._record(job, Ending(self._crashes[candidate]), display)
+                self._record(job, self._crashes[candidate], display)
         # Seed by seed, so that a sweep which is cut short still compares like with like.
         waiting = deque(sorted(itertools.chain(*jobs.values()), key=lambda job: job.config.seed))
         running: dict[Future[Ending], Job] = {}
         while running or (waiting and not stop.is_set()):
-            while waiting and len(running) < pool.size and not stop.is_set():
+            size = pool.size
+            while waiting and len(running) < size and not stop.is_set():
                 job = waiting.popleft()
                 running[pool.train(job)] = job
             for future in wait(running, POLL_SECONDS, FIRST_COMPLETED).done:
@@ -204,13 +219,23 @@ class Driver:
         self.tally.warnings.update(ending.warnings)
         if ending.traceback:
             folders.record_failure(job.config, job.folder, ending.traceback)
+        outcome = folders.read_outcome(job.folder, job.config)
+        if outcome.status == "finished":
+            self.tally.finished += 1
+            self.tally.warnings.update([f"After finishing: {ending.error}"] * bool(ending.error))
+        elif ending.traceback:
             self.tally.failed.append(job.folder)
-        outcome = folders.read_outcome(job.folder, job.config.score)
-        self.tally.finished += outcome.status == "finished"
-        display.ended(job, outcome, ending.traceback)
+        else:
+            self.tally.stopped += 1
+        display.ended(job, outcome, ending.error)
 
 
-def _list_hint(candidate: Candidate, message: str) -> str:
-    lists = [key for key, value in flatten(candidate.choices).items() if isinstance(value, list)]
-    is_blamed = any(key[-1] in message for key in lists if len(key) > 1)
-    return " A list is one value: to try each of its members, put it under [grid]." * is_blamed
+def _hint(candidate: Candidate, message: str) -> str:
+    """For the two slips that TOML invites, when a refused option shows one."""
+    for key, value in flatten(candidate.choices).items():
+        if len(key) > 1 and key[-1] in message:
+            if key[-1] in (*SETTINGS, *OWN_KEYS):
+                return f" If {key[-1]} is meant for the sweep, move it above the first [table]."
+            if isinstance(value, list):
+                return " A list is one value: to try each of its members, put it under [grid]."
+    return ""

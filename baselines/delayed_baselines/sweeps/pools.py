@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-from delayed_baselines.config import RunConfig
 from delayed_baselines.signals import STOP_SIGNALS
 from delayed_baselines.sweeps import worker
 from delayed_baselines.sweeps.worker import Ending, Job, Resources
@@ -30,21 +29,17 @@ class Pool(Protocol):
     @property
     def size(self) -> int: ...
 
-    def resolve(self, choices: dict[str, Any]) -> Future[RunConfig | str]: ...
+    def resolve(self, choices: dict[str, Any]) -> Future[Ending]: ...
 
     def train(self, job: Job) -> Future[Ending]: ...
 
-    def collect(self, future: Future[Any]) -> Any:
+    def collect(self, future: Future[Ending]) -> Ending:
         """A done future's result, with any run's folder up to date. May raise `WorkerLost`."""
 
     def poll(self, should_stop: bool) -> dict[Path, int]:
         """Pass on the request, take in checkpoints, and return the running jobs' frames."""
 
     def close(self) -> None: ...
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @dataclass
@@ -64,21 +59,24 @@ class LocalPool:
         # Raw, because a worker may be killed while it holds a lock.
         self._stop = CONTEXT.RawValue("b", False)
         self._idle: list[_Slot] = []
-        self._busy: dict[Future[Any], _Slot] = {}
+        self._busy: dict[Future[Ending], _Slot] = {}
         self._earlier_children = set(multiprocessing.active_children())
 
-    def resolve(self, choices: dict[str, Any]) -> Future[RunConfig | str]:
+    def resolve(self, choices: dict[str, Any]) -> Future[Ending]:
         return self._submit(None, worker.resolve, choices)
 
     def train(self, job: Job) -> Future[Ending]:
         return self._submit(job.folder, _train, job)
 
-    def collect(self, future: Future[Any]) -> Any:
+    def collect(self, future: Future[Ending]) -> Ending:
         slot = self._busy.pop(future)
         if isinstance(future.exception(), BrokenProcessPool):
             slot.executor.shutdown()
             raise WorkerLost("Its process died, as happens on a crash or when memory runs out.")
-        self._idle.append(slot)
+        if future.exception() is None and future.result().traceback:
+            slot.executor.shutdown(wait=False)  # some errors, such as CUDA's, stay with a process
+        else:
+            self._idle.append(slot)
         return future.result()
 
     def poll(self, should_stop: bool) -> dict[Path, int]:
@@ -92,7 +90,9 @@ class LocalPool:
         for slot in [*self._idle, *self._busy.values()]:
             slot.executor.shutdown()
 
-    def _submit(self, folder: Path | None, work: Callable[..., Any], argument: Any) -> Future[Any]:
+    def _submit(
+        self, folder: Path | None, work: Callable[..., Any], argument: Any
+    ) -> Future[Ending]:
         slot = self._idle.pop(0) if self._idle else self._new_slot()
         slot.folder, slot.frames.value = folder, 0
         try:

@@ -19,7 +19,7 @@ MAX_RUNS = 100_000
 MAX_CHARACTERS = 1_000_000
 FIRST_TUNING_SEED = 1000
 
-AXES = ("env", "algo", "method")
+OWN_KEYS = ("env", "algo", "method", "seeds", "tuning_seeds", "candidates")
 OPTIONS = ("env_kwargs", "algo_kwargs", "method_kwargs")
 SETTINGS = (
     *("steps", "n_envs", "device", "policy", "normalize_reward", "delay_reward", "score"),
@@ -99,8 +99,7 @@ def read_sweep(name_or_file: str, seeds: int | None = None, **overrides: Any) ->
 
 
 def parse_sweep(table: dict[str, Any], seeds: int | None, overrides: dict[str, Any]) -> Sweep:
-    own = (*AXES, "seeds", "tuning_seeds", "candidates")
-    top = DEFAULTS | _known_keys(table, (*own, *SETTINGS, "grid", "tune"))
+    top = DEFAULTS | _known_keys(table, (*OWN_KEYS, *SETTINGS, "grid", "tune"))
     if "env" not in top:
         raise ValueError('Name a task above the first [table], as in env = "KeyGifts-v0".')
     report_seeds = _seeds("seeds", top["seeds"] if seeds is None else seeds, 0)
@@ -110,7 +109,7 @@ def parse_sweep(table: dict[str, Any], seeds: int | None, overrides: dict[str, A
         _entries("env", top["env"], gym.registry),
         _entries("algo", top["algo"], LEARNERS.names()),
         _entries("method", top["method"], METHODS.names()),
-        _layer({name: value for name, value in top.items() if name not in own}),
+        _layer({name: value for name, value in top.items() if name not in OWN_KEYS}),
         report_seeds,
         _seeds("tuning_seeds", top["tuning_seeds"], FIRST_TUNING_SEED),
         candidates,

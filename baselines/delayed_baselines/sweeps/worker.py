@@ -36,17 +36,21 @@ class Job:
 
 @dataclass(frozen=True)
 class Ending:
-    """What a job has to tell beyond its folder."""
+    """A worker's answer: what no run folder holds."""
 
-    traceback: str | None = None
+    traceback: str = ""
     warnings: list[str] = field(default_factory=list)
+    config: RunConfig | None = None
+
+    @property
+    def error(self) -> str:
+        return self.traceback.strip().rpartition("\n")[2]
 
 
-def resolve(resources: Resources, choices: dict[str, Any]) -> RunConfig | str:
+def resolve(resources: Resources, choices: dict[str, Any]) -> Ending:
     """Apply the presets, and build the agent once, so that a mistake stops a sweep at the start.
 
-    A crash is no mistake, and fails only its own runs. If it leaves no configuration, the
-    traceback is returned.
+    A crash is no mistake, and fails only its own runs.
     """
     _prepare(resources)
     from delayed_baselines import presets, training
@@ -60,8 +64,8 @@ def resolve(resources: Resources, choices: dict[str, Any]) -> RunConfig | str:
             # As plain text: the driver may be unable to import the error's own class.
             raise ValueError(str(error)) from None
         except (Exception, SystemExit):
-            return config or traceback.format_exc()
-    return config
+            return Ending(traceback.format_exc(), config=config)
+    return Ending(config=config)
 
 
 def train(resources: Resources, job: Job, should_stop: Callable[[int], bool]) -> Ending:
@@ -69,7 +73,7 @@ def train(resources: Resources, job: Job, should_stop: Callable[[int], bool]) ->
     _prepare(resources)
     from delayed_baselines import training
 
-    failure = None
+    failure = ""
     with warnings.catch_warnings(record=True) as caught:
         try:
             options: Any = {"checkpoint_seconds": job.checkpoint_seconds, "resume": True}

@@ -8,6 +8,8 @@ from gymnasium import spaces
 from torch import Tensor
 from torch.nn import functional
 
+from delayed_plugins import Episodes, Setting
+
 PICTURE_SIDE = 21
 
 
@@ -32,6 +34,17 @@ def encode(space: spaces.Space, batch: Any, device: str) -> Tensor:
     if values.ndim == 4 and sorted(space.shape)[1] > PICTURE_SIDE:
         values = _pooled(values.movedim(1 + int(np.argmin(space.shape)), 1))
     return values.reshape(len(values), -1).float()
+
+
+def encode_steps(setting: Setting, episodes: Episodes, by_policy: bool = False) -> Tensor:
+    """(N, width) on the device: each observation, or the policy's features, and then its action."""
+    if episodes.encoded is not None:
+        return episodes.encoded
+    if by_policy and setting.policy:
+        seen = setting.policy.feature_tensor(episodes.observations)
+    else:
+        seen = encode(setting.observation_space, episodes.observations, setting.device)
+    return torch.cat([seen, encode(setting.action_space, episodes.actions, setting.device)], 1)
 
 
 def encoded_width(space: spaces.Space) -> int:

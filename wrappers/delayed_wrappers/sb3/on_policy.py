@@ -141,7 +141,7 @@ class OnPolicyAdapter:
             agent.rollout_buffer = collector
 
     def _encoded(self, episodes: Episodes) -> Episodes:
-        return replace(episodes, encoded=self.method.encode(episodes))
+        return episodes.with_encoded(self.method.encode_once(episodes))
 
     def _fit(self, episodes: Episodes) -> None:
         figures = self.method.fit(episodes) or {}

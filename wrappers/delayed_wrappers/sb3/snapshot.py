@@ -15,7 +15,7 @@ from delayed_wrappers.sb3.vec_env import BatchVecEnv
 def take_snapshot(agent: Any, envs: Any) -> Arrays:
     """The random generators, any replay buffer, and the environments if they can be saved."""
     return nest(
-        random=_generators(),
+        random=_generators(getattr(agent, "device", "cpu")),
         replay=_replay(getattr(agent, "replay_buffer", None)),
         envs=environment_state(envs),
     )
@@ -28,28 +28,28 @@ def environment_state(envs: Any) -> Arrays:
 
 def restore_snapshot(snapshot: Mapping[str, np.ndarray], agent: Any, envs: Any) -> None:
     """Put `snapshot` into a loaded agent. Without environments in it, `learn` resets `envs`."""
-    _restore_generators(part_of(snapshot, "random"))
+    _restore_generators(part_of(snapshot, "random"), getattr(agent, "device", "cpu"))
     if replay := part_of(snapshot, "replay"):
         _restore_replay(replay, agent.replay_buffer)
     if state := part_of(snapshot, "envs"):
         agent._last_obs = envs.unwrapped.restore(state)
 
 
-def _generators() -> Arrays:
+def _generators(device: Any) -> Arrays:
     plain = json.dumps([random.getstate(), np.random.get_state()], default=np.ndarray.tolist)
     state = {"plain": np.frombuffer(plain.encode(), np.uint8), "torch": torch.get_rng_state()}
-    if torch.cuda.is_initialized():
-        state["cuda"] = torch.cuda.get_rng_state()
+    if str(device).startswith("cuda"):
+        state["cuda"] = torch.cuda.get_rng_state(device)
     return {name: np.asarray(value) for name, value in state.items()}
 
 
-def _restore_generators(state: Arrays) -> None:
+def _restore_generators(state: Arrays, device: Any) -> None:
     (version, words, gaussian), numpy_state = json.loads(state["plain"].tobytes())
     random.setstate((version, tuple(words), gaussian))
     np.random.set_state(tuple(numpy_state))
     torch.set_rng_state(torch.tensor(state["torch"]))
-    if "cuda" in state and torch.cuda.is_initialized():
-        torch.cuda.set_rng_state(torch.tensor(state["cuda"]))
+    if "cuda" in state and str(device).startswith("cuda"):
+        torch.cuda.set_rng_state(torch.tensor(state["cuda"]), device)
 
 
 def _columns(buffer: Any) -> Arrays:
@@ -61,7 +61,10 @@ def _columns(buffer: Any) -> Arrays:
 def _replay(buffer: Any) -> Arrays:
     if buffer is None:
         return {}
-    filled = {name: column[: buffer.size()] for name, column in _columns(buffer).items()}
+    filled = {
+        name: column[: buffer.size()] if len(column) == buffer.buffer_size else column
+        for name, column in _columns(buffer).items()
+    }
     return filled | {"cursor": np.array([buffer.pos, buffer.full])}
 
 

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from delayed_plugins import CreditMethod, Episodes, check_range
 from delayed_wrappers.nets import state as saving
-from delayed_wrappers.nets.encoding import encode, encoded_width
+from delayed_wrappers.nets.encoding import encode_steps, encoded_width
 from delayed_wrappers.nets.seeding import seeded_torch
 
 ACTION_UNITS, HEAD_UNITS = 32, 64
@@ -120,17 +120,8 @@ class AttentionTRT(CreditMethod):
         self._network: AttentionNetwork | None = None  # its sizes come from the first batch
         self._best_return = self._mean_square = 0.0
 
-    def encode(self, episodes: Episodes) -> Tensor:
-        """(N, width) each step's features, then its action."""
-        if episodes.encoded is not None:
-            return episodes.encoded
-        setting = self.setting
-        seen = (
-            setting.policy.feature_tensor(episodes.observations)
-            if setting.policy
-            else encode(setting.observation_space, episodes.observations, setting.device)
-        )
-        return torch.cat([seen, encode(setting.action_space, episodes.actions, setting.device)], 1)
+    def encode_once(self, episodes: Episodes) -> Tensor:
+        return encode_steps(self.setting, episodes, by_policy=True)
 
     def fit(self, episodes: Episodes) -> Mapping[str, float]:
         targets = self._targets(episodes)
@@ -227,7 +218,7 @@ class AttentionTRT(CreditMethod):
         """Padded features, actions and masks of a few episodes at a time."""
         check_range("An episode's length", int(episodes.lengths.max()), 1, self.max_length)
         count = max(1, MAX_WEIGHTS // int(episodes.lengths.max()) ** 2)
-        steps, actions = self.encode(episodes), encoded_width(self.setting.action_space)
+        steps, actions = self.encode_once(episodes), encoded_width(self.setting.action_space)
         masks = torch.as_tensor(episodes.mask, device=steps.device)
         for first in range(0, len(episodes), count):
             part = slice(first, first + count)

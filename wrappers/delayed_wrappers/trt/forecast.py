@@ -10,13 +10,13 @@ from torch import Tensor
 
 from delayed_plugins import CreditMethod, Episodes, check_range
 from delayed_wrappers.nets import state as saving
-from delayed_wrappers.nets.encoding import encoded_width
+from delayed_wrappers.nets.encoding import encode_steps, encoded_width
 from delayed_wrappers.nets.replay import EpisodeReplay
 from delayed_wrappers.nets.seeding import seeded_torch
 from delayed_wrappers.trt import statistics
 from delayed_wrappers.trt.forecaster import Forecaster
 from delayed_wrappers.trt.network import ForecastNetwork
-from delayed_wrappers.trt.rows import RowUnits, encode_steps, scoring_rows, training_rows
+from delayed_wrappers.trt.rows import RowUnits, scoring_rows, training_rows
 from delayed_wrappers.trt.statistics import Averages
 
 # Each stream's share of the training, when both have something to forecast.
@@ -85,7 +85,7 @@ class ForecastTRT(CreditMethod):
         self._episodes_seen = 0
         self._steps_owed = np.zeros(len(STREAMS))
 
-    def encode(self, episodes: Episodes) -> Tensor:
+    def encode_once(self, episodes: Episodes) -> Tensor:
         return encode_steps(self.setting, episodes)
 
     def fit(self, episodes: Episodes) -> Mapping[str, float]:

@@ -5,19 +5,11 @@ import torch
 from torch import Tensor
 
 from delayed_plugins import Episodes, Setting
-from delayed_wrappers.nets.encoding import encode, encoded_width
+from delayed_wrappers.nets.encoding import encode, encode_steps, encoded_width
 from delayed_wrappers.trt.statistics import Averages, variance
 
 # A feature's spread counts as at least this share of its range, or a rare one would be huge.
 MIN_SPREAD = 0.1
-
-
-def encode_steps(setting: Setting, episodes: Episodes) -> Tensor:
-    """(N, width - 1) on the model's device: each observation, and the action taken on it."""
-    if episodes.encoded is not None:
-        return episodes.encoded
-    seen = encode(setting.observation_space, episodes.observations, setting.device)
-    return torch.cat([seen, encode(setting.action_space, episodes.actions, setting.device)], 1)
 
 
 def training_rows(setting: Setting, episodes: Episodes) -> Tensor:
