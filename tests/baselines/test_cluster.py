@@ -1,6 +1,7 @@
 """A sweep on a real Ray cluster of two nodes on loopback."""
 
 import shutil
+import socket
 import tempfile
 from pathlib import Path
 
@@ -74,3 +75,21 @@ def test_local_modules_travel_and_failures_come_back(cluster):
     assert process.returncode == 1 and "1 trained, 0 already finished, 1 failed" in output, output
     assert "too large" in Path("out/mine_Checked,size=5/a2c/seed-0/error.txt").read_text()
     assert "No node" in start(line + " --cpus-per-run 2").communicate(timeout=300)[0]
+
+
+def test_a_run_keeps_its_cpu_and_a_stop_cancels_those_that_wait(cluster):
+    Path("s.toml").write_text('env = "KeyGifts-v0"\nmethod = "none"\nsteps = 1e9')
+    process = start(f"sweep s.toml --out out --ray {cluster.address} --checkpoint-seconds 3")
+    wait_until(lambda: len(list(Path("out").glob("*/*/*/checkpoint.npz"))) >= 2, process)
+    process.terminate()
+    output, _ = process.communicate(timeout=120)
+    assert process.returncode == 130, output
+    results = Path("out").glob("*/*/*/result.json")
+    assert [read_json(path)["status"] for path in results] == ["interrupted"] * 2
+
+
+def test_an_address_with_no_cluster_is_refused_at_once(tmp_path, capsys):
+    with socket.socket() as ours:  # bound, so that nothing else is there, but not listening
+        ours.bind(("127.0.0.1", 0))
+        assert cli(f"sweep smoke --out {tmp_path} --ray 127.0.0.1:{ours.getsockname()[1]}") == 2
+    assert "No Ray cluster answers" in capsys.readouterr().err

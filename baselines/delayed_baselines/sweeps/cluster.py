@@ -3,6 +3,7 @@
 import logging
 import math
 import shutil
+import socket
 import sys
 import tempfile
 import time
@@ -11,6 +12,7 @@ from concurrent.futures import Future
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
@@ -22,7 +24,7 @@ from delayed_baselines.sweeps.pools import WorkerLost
 from delayed_baselines.sweeps.worker import Ending, Job, Resources
 from delayed_plugins.files import write_atomically
 
-REPORT_SECONDS = 1.0
+REPORT_SECONDS, CONNECT_SECONDS = 1.0, 10.0
 LOSSES = (
     ray.exceptions.WorkerCrashedError,
     ray.exceptions.NodeDiedError,
@@ -39,6 +41,7 @@ class RayPool:
 
     def __init__(self, address: str, resources: Resources, modules: Iterable[str]) -> None:
         self._resources = resources
+        _check_answers(address)
         with tempfile.TemporaryDirectory() as code:
             setup: Any = {"working_dir": code} if _copy_local_code(modules, Path(code)) else {}
             if not resources.gpus:  # or the device auto would take one that is another job's
@@ -169,7 +172,18 @@ class _Courier:
         is_new = version and (always or version != self._posted_version)
         files = _read(self._folder.iterdir()) if is_new else {}
         self._posted_at, self._posted_version = time.monotonic(), version
-        return ray.get(self._mailbox.post.remote(self._ticket, self._frames, files))
+        # Not ray.get, which would lend this run's CPU to another task while it waits.
+        return self._mailbox.post.remote(self._ticket, self._frames, files).future().result()
+
+
+def _check_answers(address: str) -> None:
+    """Ray would try a mistyped address for many minutes."""
+    place = urlsplit(address if "://" in address else f"//{address}")
+    try:
+        if place.port:
+            socket.create_connection((place.hostname, place.port), CONNECT_SECONDS).close()
+    except OSError as error:
+        raise ValueError(f"No Ray cluster answers at {address}: {error}") from error
 
 
 def _train(resources: Resources, job: Job, files: Files, mailbox: Any, ticket: int) -> Ending:
