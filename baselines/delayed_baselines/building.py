@@ -14,6 +14,7 @@ from delayed_baselines.devices import MIN_ENVS_FOR_GPU, choose_device
 from delayed_baselines.tasks import is_bare_task, make_env, task_of
 from delayed_plugins import LEARNERS, Learner, check_options, check_range, unknown_name
 from delayed_wrappers import GridExtractor, load, make_vec_env, wrap
+from delayed_wrappers.sb3.device_buffer import use_device_buffer
 from delayed_wrappers.sb3.saving import File
 
 # Ranges that SB3 leaves unchecked.
@@ -59,13 +60,15 @@ def make_agent(config: RunConfig, envs: VecEnv) -> Learner:
         # These are how SB3 rejects spaces and settings.
         raise ValueError(f"Cannot build {config.algo} on {config.env}: {error}") from error
     envs.seed(env_seed(config.seed))  # the learner has just reseeded them
-    return wrap(agent, config.method, **config.method_kwargs)
+    return wrap(_fitted_to_batch(agent, envs), config.method, **config.method_kwargs)
 
 
 def load_agent(config: RunConfig, model: File, envs: VecEnv) -> Any:
     """The run's learner and method as `model` holds them, on `envs`."""
     opener = LEARNERS.load(config.algo).load if config.method == "none" else load
-    return opener(model, env=envs, device=choose_device(config, envs.observation_space))
+    agent = opener(model, env=envs, device=choose_device(config, envs.observation_space))
+    _fitted_to_batch(getattr(agent, "agent", agent), envs)
+    return agent
 
 
 def normalized(config: RunConfig, envs: VecEnv) -> VecEnv:
@@ -81,6 +84,12 @@ def env_seed(seed: int, frames: int = 0) -> int:
     """
     sequence = np.random.SeedSequence(seed, spawn_key=(frames,) if frames else ())
     return int(sequence.generate_state(1)[0])
+
+
+def _fitted_to_batch(agent: Any, envs: VecEnv) -> Any:
+    if envs.num_envs >= MIN_ENVS_FOR_GPU:
+        use_device_buffer(agent)
+    return agent
 
 
 def _shows_grid_codes(config: RunConfig, space: gym.Space) -> bool:

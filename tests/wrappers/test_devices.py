@@ -8,6 +8,7 @@ from sb3_contrib import RecurrentPPO
 from stable_baselines3 import A2C, PPO
 
 from delayed_wrappers import GridExtractor, make_vec_env, wrap
+from delayed_wrappers.sb3.device_buffer import use_device_buffer
 from delayed_wrappers.sb3.sequences import short_sequences
 from simulated_gpu import DEVICE, SimulatedGPU, is_on_device
 from toys import AnySpaces, Levers
@@ -86,6 +87,24 @@ def test_waits_do_not_grow_with_the_steps_in_a_rollout(method):
         return gpu.waits
 
     assert waits(50) == waits(400) != {}
+
+
+@pytest.mark.parametrize("method", ["default", "published"])
+@pytest.mark.parametrize("space", [spaces.Discrete(5), spaces.Box(0, 9, (2, 3), np.uint8)])
+def test_the_device_buffer_trains_as_sb3s_does(space, method):
+    def weights(device, prepare):
+        envs = make_vec_env(lambda: AnySpaces(space, spaces.Box(-1, 1, (2,))), 3)
+        agent = PPO("MlpPolicy", envs, n_steps=16, batch_size=12, n_epochs=2, seed=0, device=device)
+        prepare(agent)
+        wrap(agent, METHODS[method][0], **METHODS[method][1]).learn(144)
+        return torch.nn.utils.parameters_to_vector(agent.policy.parameters()).cpu()
+
+    expected = weights("cpu", lambda agent: None)
+    assert torch.equal(weights("cpu", use_device_buffer), expected)
+    with SimulatedGPU() as gpu:
+        torch.testing.assert_close(weights(DEVICE, use_device_buffer), expected, atol=1e-4, rtol=0)
+    uploads = sum(n for name, n in gpu.waits.items() if name.startswith("DeviceRolloutBuffer"))
+    assert uploads == 3 * (6 + 2)  # in each update, six columns and an order for each epoch
 
 
 def test_short_sequences_are_uploaded_together():
