@@ -10,21 +10,18 @@ from pathlib import Path
 from threading import Event
 
 from delayed_baselines import folders
-from delayed_baselines.config import RunConfig, flatten
+from delayed_baselines.config import RunConfig
 from delayed_baselines.events import write_events
 from delayed_baselines.labels import Labels
 from delayed_baselines.sweeps import tuning
+from delayed_baselines.sweeps.checking import check_candidates
 from delayed_baselines.sweeps.display import Display
 from delayed_baselines.sweeps.plan import Arm, Candidate, plan
-from delayed_baselines.sweeps.pools import Pool, WorkerLost
-from delayed_baselines.sweeps.spec import OWN_KEYS, SETTINGS, Sweep
+from delayed_baselines.sweeps.pools import ATTEMPTS, POLL_SECONDS, Pool, WorkerLost
+from delayed_baselines.sweeps.spec import Sweep
 from delayed_baselines.sweeps.twins import copy_twins
 from delayed_baselines.sweeps.worker import Ending, Job
 from delayed_plugins.files import clear_partial
-
-POLL_SECONDS = 0.25
-ATTEMPTS = 3
-"""A run whose worker dies goes on from its checkpoint, and fails after this many deaths."""
 
 
 @dataclass
@@ -46,7 +43,6 @@ class Driver:
         self._checkpoint_seconds = checkpoint_seconds
         self._configs: dict[Candidate, RunConfig] = {}
         self._crashes: dict[Candidate, Ending] = {}  # those with no configuration
-        self._losses: Counter[Candidate | Path] = Counter()
         self.tally = Tally()
 
     def modules(self) -> set[str]:
@@ -78,17 +74,12 @@ class Driver:
         )
 
     def resolve(self, pool: Pool) -> None:
-        """Have the workers apply the presets and try each candidate's settings."""
-        waiting = deque(itertools.chain(*self.arms))
-        running: dict[Future[Ending], Candidate] = {}
-        while waiting or running:
-            while waiting and len(running) < pool.size:
-                candidate = waiting.popleft()
-                running[pool.resolve(candidate.choices)] = candidate
-            for future in wait(running, POLL_SECONDS, FIRST_COMPLETED).done:
-                candidate = running.pop(future)
-                if not self._take_config(candidate, future, pool):
-                    waiting.append(candidate)
+        """Get every candidate's configuration. All else needs this first."""
+        for candidate, ending in check_candidates(itertools.chain(*self.arms), pool).items():
+            if ending.config:
+                self._configs[candidate] = ending.config
+            else:
+                self._crashes[candidate] = ending
 
     def check_folder(self) -> None:
         """Refuse settings that differ from those of any run under the same name."""
@@ -146,24 +137,6 @@ class Driver:
             if rival != group and (labels := Labels.read(rival)):
                 replace(labels, is_superseded=True).write(rival)
 
-    def _take_config(self, candidate: Candidate, future: Future[Ending], pool: Pool) -> bool:
-        """False if the worker died, and the candidate is to be tried again."""
-        try:
-            ending = pool.collect(future)
-        except WorkerLost as loss:
-            if self._may_retry(candidate):
-                return False
-            ending = Ending(f"{loss}\n")
-        except ValueError as error:
-            name = ", ".join([candidate.learner, *candidate.tuned])
-            hint = _hint(candidate, str(error))
-            raise ValueError(f"{name} on {candidate.task}: {error}{hint}") from error
-        if ending.config:
-            self._configs[candidate] = ending.config
-        else:
-            self._crashes[candidate] = ending
-        return True
-
     def _unfinished(self, candidate: Candidate, is_tuning: bool) -> Iterator[Job]:
         for job in self.jobs(candidate, is_tuning):
             if folders.tidy_if_finished(job.folder):
@@ -192,6 +165,7 @@ class Driver:
         # Seed by seed, so that a sweep which is cut short still compares like with like.
         waiting = deque(sorted(itertools.chain(*jobs.values()), key=lambda job: job.config.seed))
         running: dict[Future[Ending], Job] = {}
+        losses: Counter[Path] = Counter()
         while running or (waiting and not stop.is_set()):
             size = pool.size
             while waiting and len(running) < size and not stop.is_set():
@@ -202,7 +176,8 @@ class Driver:
                 try:
                     self._record(job, pool.collect(future), display)
                 except WorkerLost as loss:
-                    if self._may_retry(job.folder):
+                    losses[job.folder] += 1
+                    if losses[job.folder] < ATTEMPTS:
                         display.note(f"{job.folder} lost its worker, and will go on with another.")
                         waiting.appendleft(job)
                     else:
@@ -210,10 +185,6 @@ class Driver:
             frames = pool.poll(stop.is_set())
             shares = [frames.get(job.folder, 0) / job.config.steps for job in running.values()]
             display.update(sum(min(share, 1) for share in shares))
-
-    def _may_retry(self, work: Candidate | Path) -> bool:
-        self._losses[work] += 1
-        return self._losses[work] < ATTEMPTS
 
     def _record(self, job: Job, ending: Ending, display: Display) -> None:
         self.tally.warnings.update(ending.warnings)
@@ -228,14 +199,3 @@ class Driver:
         else:
             self.tally.stopped += 1
         display.ended(job, outcome, ending.error)
-
-
-def _hint(candidate: Candidate, message: str) -> str:
-    """For the two slips that TOML invites, when a refused option shows one."""
-    for key, value in flatten(candidate.choices).items():
-        if len(key) > 1 and key[-1] in message:
-            if key[-1] in (*SETTINGS, *OWN_KEYS):
-                return f" If {key[-1]} is meant for the sweep, move it above the first [table]."
-            if isinstance(value, list):
-                return " A list is one value: to try each of its members, put it under [grid]."
-    return ""

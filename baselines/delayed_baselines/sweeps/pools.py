@@ -15,6 +15,9 @@ from delayed_baselines.signals import STOP_SIGNALS
 from delayed_baselines.sweeps import worker
 from delayed_baselines.sweeps.worker import Ending, Job, Resources
 
+POLL_SECONDS = 0.25
+ATTEMPTS = 3
+"""A run whose worker dies goes on from its checkpoint, and fails after this many deaths."""
 # A forked child would inherit the sweep's lock, and cannot use CUDA.
 CONTEXT = multiprocessing.get_context("spawn")
 
