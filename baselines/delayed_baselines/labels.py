@@ -22,6 +22,8 @@ class Labels:
     """The runs only chose options, so no report counts them."""
     tuning_runs: int = 0
     """How many runs chose these runs' options."""
+    position: int = 0
+    """Of the task, among its sweep's."""
     is_superseded: bool = False
     """Further tuning has chosen other options, so no report counts these runs."""
 

@@ -131,12 +131,7 @@ def test_any_label_is_one_harmless_folder(label):
 
 
 @pytest.mark.parametrize("name", ["trt-delay", "trt-gift-size", "trt-gift-variance"])
-def test_the_published_sweeps_have_four_learners_on_both_tasks(name):
+def test_the_published_sweeps_have_five_learners_on_both_tasks(name):
     arms = plan(read_sweep(name))
-    assert len(arms) == 2 * 4 * (3 if "variance" in name else 4) and name in builtin_sweeps()
-    assert [arm[0].choices["method"] for arm in arms[:4]] == [
-        "none",
-        "none",
-        "trt-published",
-        "trt",
-    ]
+    assert len(arms) == 2 * 5 * (3 if "variance" in name else 4) and name in builtin_sweeps()
+    assert [arm[0].choices["method"] for arm in arms[:5]] == ["none"] * 3 + ["trt-published", "trt"]

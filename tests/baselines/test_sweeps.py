@@ -106,7 +106,7 @@ def test_failing_runs_are_recorded_counted_and_stop_no_other(sweep, tmp_path):
     assert "the simulator broke" in (out / "raise/a2c/seed-0/error.txt").read_text()
     assert "lab.py" in (out / "at_once/a2c/seed-0/error.txt").read_text()
     failures = {row["task"]: row["failed"] for row in read_csv(out / "report/summary.csv")}
-    assert failures == {"raise": "1", "at once": "1", "none": "0"}
+    assert list(failures.items()) == [("raise", "1"), ("at once", "1"), ("none", "0")]  # in order
 
 
 @pytest.mark.parametrize("kind", ["raise", "die"])

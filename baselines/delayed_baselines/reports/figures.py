@@ -32,7 +32,7 @@ STYLE: Any = {
 }
 # Okabe and Ito's, which colour-blind readers can tell apart. Plain learners are grey.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
-GREYS = ("#8C8C8C", "#000000")
+GREYS = ("#A6A6A6", "#666666", "#000000")
 DASHES = {"-": "o", "--": "s", "-.": "^", ":": "D"}  # each with its marker
 MAX_PANELS, MAX_COLUMNS, MAX_ROWS = 12, 4, 48
 

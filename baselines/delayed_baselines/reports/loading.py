@@ -61,8 +61,7 @@ def load_groups(roots: Sequence[Path], solved: float | None = None) -> tuple[lis
         Group(tasks[task], learners[task][learner], [seeds[seed] for seed in sorted(seeds)])
         for (task, learner), seeds in by_settings.items()
     ]
-    groups.sort(key=lambda g: (_natural(g.task), g.config.method != "none", _natural(g.learner)))
-    return groups, len(records) - sum(len(group.runs) for group in groups)
+    return _ordered(groups), len(records) - sum(len(group.runs) for group in groups)
 
 
 def read_curve(folder: Path, score: str) -> np.ndarray:
@@ -128,6 +127,18 @@ def _distinct(labels: Mapping[Settings, str]) -> dict[Settings, str]:
         settings: ", ".join([label, *describe(dict(i for i in settings if i not in common[label]))])
         for settings, label in labels.items()
     }
+
+
+def _ordered(groups: list[Group]) -> list[Group]:
+    """Tasks as their sweep lists them or, if sweeps are merged, by name. Plain learners lead."""
+    positions = {group.task: group.runs[0].labels.position for group in reversed(groups)}
+    is_one_sweep = len(set(positions.values())) == len(positions)
+
+    def key(group: Group) -> tuple[object, ...]:
+        task = positions[group.task] if is_one_sweep else _natural(group.task)
+        return task, group.config.method != "none", _natural(group.learner)
+
+    return sorted(groups, key=key)
 
 
 def _natural(label: str) -> list[str | float]:

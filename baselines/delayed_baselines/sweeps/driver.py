@@ -16,7 +16,7 @@ from delayed_baselines.labels import Labels
 from delayed_baselines.sweeps import tuning
 from delayed_baselines.sweeps.checking import check_candidates
 from delayed_baselines.sweeps.display import Display
-from delayed_baselines.sweeps.plan import Arm, Candidate, plan
+from delayed_baselines.sweeps.plan import Arm, Candidate, plan, task_positions
 from delayed_baselines.sweeps.pools import ATTEMPTS, POLL_SECONDS, Pool, WorkerLost
 from delayed_baselines.sweeps.spec import Sweep
 from delayed_baselines.sweeps.twins import copy_twins
@@ -43,6 +43,7 @@ class Driver:
         self._checkpoint_seconds = checkpoint_seconds
         self._configs: dict[Candidate, RunConfig] = {}
         self._crashes: dict[Candidate, Ending] = {}  # those with no configuration
+        self._positions = task_positions(self.arms)
         self.tally = Tally()
 
     def modules(self) -> set[str]:
@@ -129,7 +130,8 @@ class Driver:
     def _label(self, candidate: Candidate, is_tuning: bool, tuning_runs: int) -> None:
         group = self.out / candidate.folder(is_tuning)
         clear_partial(group)
-        candidate.labels(is_tuning, tuning_runs).write(group)
+        names = candidate.task, candidate.learner, ", ".join(candidate.tuned)
+        Labels(*names, is_tuning, tuning_runs, self._positions[candidate.task]).write(group)
 
     def _supersede_rivals(self, group: Path) -> None:
         """More candidates or tuning seeds can bring a new winner. The old one's runs stay."""

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 from delayed_baselines.config import TASK_FIELDS, Key, as_text, describe, overlay
-from delayed_baselines.labels import Labels
 from delayed_baselines.sweeps.spec import MAX_RUNS, Entry, Layer, Sweep
 
 MAX_NAME_BYTES = 100
@@ -31,9 +30,6 @@ class Candidate:
     def folder(self, is_tuning: bool = False) -> Path:
         names = [self.task, self.learner, *([", ".join(self.tuned)] if self.tuned else [])]
         return Path(*["tuning"] * is_tuning, *map(folder_name, names))
-
-    def labels(self, is_tuning: bool = False, tuning_runs: int = 0) -> Labels:
-        return Labels(self.task, self.learner, ", ".join(self.tuned), is_tuning, tuning_runs)
 
 
 Arm = list[Candidate]
@@ -57,8 +53,12 @@ def plan(sweep: Sweep) -> list[Arm]:
         raise ValueError("method_kwargs is set, but the only method is none, which takes none.")
     arms = [arm for entries, layer in cells for arm in _arms(*entries, layer, sweep.candidates)]
     _check_folders(arms)
-    tasks = {task: i for i, task in enumerate(dict.fromkeys(arm[0].task for arm in arms))}
-    return sorted(arms, key=lambda arm: tasks[arm[0].task])
+    positions = task_positions(arms)
+    return sorted(arms, key=lambda arm: positions[arm[0].task])
+
+
+def task_positions(arms: list[Arm]) -> dict[str, int]:
+    return {task: i for i, task in enumerate(dict.fromkeys(arm[0].task for arm in arms))}
 
 
 def folder_name(label: str) -> str:
