@@ -67,7 +67,8 @@ def _looks(summaries: Sequence[Summary]) -> Looks:
         names = [
             s.group.learner for s in summaries if (s.group.config.method == "none") == is_plain
         ]
-        styles = itertools.cycle(itertools.product(DASHES, colours))
+        palette = colours[-len(set(names)) :] if is_plain else colours  # a lone one is black
+        styles = itertools.cycle(itertools.product(DASHES, palette))
         for name, (dash, colour) in zip(dict.fromkeys(names), styles, strict=False):
             looks[name] = {"color": colour, "linestyle": dash}
     return looks
