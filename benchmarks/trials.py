@@ -16,7 +16,7 @@ from delayed_baselines.config import RunConfig
 from delayed_baselines.devices import tune_torch
 from delayed_baselines.metrics import LearningCurve
 from delayed_baselines.presets import batch_size
-from delayed_plugins.files import atomic
+from delayed_plugins.files import write_atomically
 
 Settings = Mapping[str, Any]
 Result = dict[str, Any]
@@ -63,8 +63,7 @@ class Pool:
         path = self.cache / f"{config.method}-{key}.json"
         if not path.exists():
             record = {"config": json.loads(config.to_json()), "result": trial(config)}
-            with atomic(path) as scratch:
-                scratch.write_text(json.dumps(record))
+            write_atomically(path, json.dumps(record))
         return json.loads(path.read_text())["result"]
 
 

@@ -1,6 +1,5 @@
 """Shows where a method put one episode's reward, beside the frames."""
 
-import csv
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,10 +12,10 @@ from matplotlib.figure import Figure
 
 from delayed_baselines.evaluation import play_episode
 from delayed_baselines.film import Film, save_gif
+from delayed_baselines.folders import write_csv
 from delayed_baselines.plots import save_figure
 from delayed_baselines.runs import Run
 from delayed_baselines.tasks import make_env, task_of
-from delayed_plugins.files import atomic
 
 KEY_FRAMES = 5
 CREDIT_COLOUR, REWARD_COLOUR = "tab:blue", "tab:orange"
@@ -72,8 +71,8 @@ def _save_table(explanation: Explanation, path: Path) -> None:
         "credit": explanation.credit,
         **{name: v.ravel() for name, v in explanation.evidence.items() if _is_one_row(v)},
     }
-    with atomic(path) as scratch, scratch.open("w", newline="") as file:
-        csv.writer(file).writerows([columns, *zip(*columns.values(), strict=True)])
+    steps = zip(*columns.values(), strict=True)
+    write_csv(path, [dict(zip(columns, step, strict=True)) for step in steps])
 
 
 def _figure(explanation: Explanation) -> Figure:

@@ -78,6 +78,10 @@ def read_result(folder: Path) -> dict[str, Any]:
         return json.loads((folder / RESULT).read_bytes())
 
 
+def is_finished(folder: Path) -> bool:
+    return read_result(folder)["status"] == "finished"
+
+
 def read_outcome(folder: Path, config: RunConfig) -> Outcome:
     """As of the run's budget: a learner finishes its last rollout, which must gain it nothing."""
     result = read_result(folder)
@@ -171,12 +175,12 @@ def record_failure(config: RunConfig, folder: Path, traceback: str) -> None:
 
 def tidy_if_finished(folder: Path) -> bool:
     """Whether the run has finished. If so, drop what only an unfinished one needs."""
-    is_finished = read_result(folder)["status"] == "finished"
-    if is_finished:
-        for name in (CHECKPOINT, ERROR):
-            (folder / name).unlink(missing_ok=True)
-        clear_partial(folder)
-    return is_finished
+    if not is_finished(folder):
+        return False
+    for name in (CHECKPOINT, ERROR):
+        (folder / name).unlink(missing_ok=True)
+    clear_partial(folder)
+    return True
 
 
 def has_trained(folder: Path) -> bool:

@@ -19,7 +19,7 @@ class Labels:
     tuned: str = ""
     """The values that tuning tried or chose."""
     is_tuning: bool = False
-    """The runs only chose options, so no report counts them."""
+    """The runs only chose options, so a report leaves them out if it has others."""
     tuning_runs: int = 0
     """How many runs chose these runs' options."""
     position: int = 0

@@ -104,9 +104,8 @@ class LearningCurve(VecEnvWrapper):
 
     def state(self) -> dict[str, Any]:
         """All that `restore` needs, as JSON can hold it."""
-        counts: dict[str, Any] = {
-            key: self.latest()[key] for key in ("frames", "seconds", "episodes")
-        }
+        latest = self.latest()
+        counts: dict[str, Any] = {key: latest[key] for key in ("frames", "seconds", "episodes")}
         recent = {key: list(values) for key, values in self._recent.items()}
         return counts | {"rows": self.rows, "solved_at": self.solved_at, "recent": recent}
 

@@ -37,7 +37,7 @@ def task_of(config: RunConfig) -> Task | None:
 def is_bare_task(config: RunConfig) -> bool:
     """Whether the run's task is a `Task` by id with nothing around it, and so has a batch."""
     is_bare = not (config.wrappers or config.delay_reward)
-    return task_of(config) is not None and is_bare and _is_id(config.env)
+    return is_bare and task_of(config) is not None and _is_id(config.env)
 
 
 def _is_id(name: str) -> bool:

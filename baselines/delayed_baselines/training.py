@@ -170,7 +170,7 @@ def train(
         trainer = stack.enter_context(closing(Trainer(config)))
         holder = folders.claim(config, out, resume) if out else folders.claim_next(config)
         folder = stack.enter_context(holder)
-        if folders.read_result(folder)["status"] != "finished":
+        if not folders.is_finished(folder):
             _go_to_checkpoint(trainer, folder)
             logs.write_versions(config, folder, trainer.agent.num_timesteps)
             callback = Checkpointing(trainer, folder, checkpoint_seconds, should_stop)

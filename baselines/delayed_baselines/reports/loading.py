@@ -3,7 +3,7 @@
 import csv
 import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -38,6 +38,10 @@ class Group:
     def config(self) -> RunConfig:
         return self.runs[0].config
 
+    @property
+    def statuses(self) -> Counter[str]:
+        return Counter(run.outcome.status for run in self.runs)
+
 
 def load_groups(roots: Sequence[Path], solved: float | None = None) -> tuple[list[Group], int]:
     """The groups in order, and how many copies of a run were left out."""
@@ -64,16 +68,17 @@ def load_groups(roots: Sequence[Path], solved: float | None = None) -> tuple[lis
     return _ordered(groups), len(records) - sum(len(group.runs) for group in groups)
 
 
-def read_curve(folder: Path, score: str) -> np.ndarray:
-    """(rows, 4) of frames, seconds, episodes and score, for the rows that have a score."""
-    path = folder / folders.METRICS
+def read_curve(folder: Path, config: RunConfig) -> np.ndarray:
+    """(rows, 4) of frames, seconds, episodes and score, within the run's budget."""
+    path, score = folder / folders.METRICS, config.score
     header, *lines = path.read_text("utf-8").splitlines() or [""] if path.is_file() else [""]
     columns = next(csv.reader([header]))
     if score not in columns:
         return np.empty((0, 4))
     with folders.naming(path):
         wanted = [columns.index(name) for name in ("frames", "seconds", "episodes", score)]
-        return np.loadtxt(lines, delimiter=",", usecols=wanted, ndmin=2)
+        curve = np.loadtxt(lines, delimiter=",", usecols=wanted, ndmin=2)
+    return curve[curve[:, 0] <= config.budget]
 
 
 def _record(folder: Path, solved: float | None) -> Record:
@@ -93,10 +98,8 @@ def _solved_anew(folder: Path, config: RunConfig, outcome: Outcome, solved: floa
             f"{folder} was to stop at {config.solved:g}, short of {solved:g}. "
             "A higher threshold needs new runs."
         )
-    curve = read_curve(folder, config.score)
-    passing = curve[
-        (curve[:, 2] >= WINDOW) & (curve[:, 3] >= solved) & (curve[:, 0] <= config.budget)
-    ]
+    curve = read_curve(folder, config)
+    passing = curve[(curve[:, 2] >= WINDOW) & (curve[:, 3] >= solved)]
     frames, seconds = (int(passing[0, 0]), passing[0, 1]) if len(passing) else (math.inf, math.inf)
     return replace(outcome, frames_to_solve=frames, seconds_to_solve=seconds)
 

@@ -94,8 +94,7 @@ def _chance(group: Group, baseline: Group, by_frames: bool) -> Estimate:
 
 def _curve(group: Group, end: float) -> tuple[np.ndarray, Estimate]:
     """From when every run has a score. A run that ends sooner than `end` keeps its last one."""
-    whole = (read_curve(run.folder, run.config.score) for run in group.runs)
-    curves = [within for c in whole if len(within := c[c[:, 0] <= group.config.budget])]
+    curves = [curve for run in group.runs if len(curve := read_curve(run.folder, run.config))]
     if not curves:
         return np.empty(0), Estimate(*np.empty((3, 0)))
     frames = np.unique(np.linspace(max(c[0, 0] for c in curves), end, CURVE_POINTS).round())

@@ -44,10 +44,9 @@ def notes(summaries: Sequence[Summary], copies: int) -> list[str]:
 
     other_tuning = unlike_plain(lambda run: run.labels.tuning_runs)
     other_budget = unlike_plain(lambda run: run.config.steps)
+    is_tuning = runs[0].labels.is_tuning
     found = {
-        "These are tuning runs, on which the best will look better than it is.": runs[
-            0
-        ].labels.is_tuning,
+        "These are tuning runs, on which the best will look better than it is.": is_tuning,
         f"Runs with under {WINDOW} episodes, too few to count as solved: {short}.": short,
         f"Failed runs, counted as far as they got: {failed}.": failed,
         f"Unfinished runs, counted as far as they got: {unfinished}.": unfinished,
@@ -115,7 +114,7 @@ def _tables(summaries: Sequence[Summary]) -> Iterator[tuple[str, list[str], list
 
 def _row(summary: Summary, is_baseline: bool) -> dict[str, str]:
     group = summary.group
-    labels, statuses = group.runs[0].labels, Counter(run.outcome.status for run in group.runs)
+    labels, statuses = group.runs[0].labels, group.statuses
     tuned = f" (tuned to {labels.tuned})" if labels.tuned and not labels.is_tuning else ""
     troubles = (f", {count} {status}" for status, count in statuses.items() if status != "finished")
     row = {"Learner": group.learner + tuned, "Runs": f"{len(group.runs)}{''.join(troubles)}"}
@@ -152,8 +151,7 @@ def _count(value: float) -> str:
 
 
 def _summary_rows(summary: Summary) -> Iterator[dict[str, Any]]:
-    group, config = summary.group, summary.group.config
-    statuses = Counter(run.outcome.status for run in group.runs)
+    group, config, statuses = summary.group, summary.group.config, summary.group.statuses
     row = {name: getattr(config, name) for name in ("env", "algo", "method", "steps")}
     row |= {"runs": len(group.runs), "finished": statuses["finished"], "failed": statuses["failed"]}
     row |= {name: getattr(group.runs[0].labels, name) for name in ("tuned", "tuning_runs")}

@@ -1,4 +1,4 @@
-"""What a sweep shows: its plan, a progress bar, and a line for each run that ends."""
+"""What a sweep shows: a progress bar, and a line for each run that ends."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -59,7 +59,7 @@ class Driver:
         for arm in self.arms:
             tuning_jobs = self.tuning_jobs(arm)
             jobs = [*tuning_jobs, *self.jobs(self.winner(arm), is_tuning=False)]
-            left = [job for job in jobs if folders.read_result(job.folder)["status"] != "finished"]
+            left = [job for job in jobs if not folders.is_finished(job.folder)]
             runs, finished = runs + len(jobs), finished + len(jobs) - len(left)
             frames += sum(job.config.steps for job in left)
             tuning = f", tuning runs {len(tuning_jobs)} ({len(arm)} candidates)"
