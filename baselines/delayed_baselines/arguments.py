@@ -32,22 +32,25 @@ def parse_value(text: str) -> Any:
 
 
 def parse_pairs(pairs: Iterable[str]) -> dict[str, Any]:
-    """`name=value` words as a dict.
+    """`name=value` words as a dict, in which `table.name=value` makes a table.
 
-    >>> parse_pairs(["delay=100", "gift-reward=0,10"])
-    {'delay': 100, 'gift_reward': (0, 10)}
+    >>> parse_pairs(["delay=100", "gift-reward=0,10", "n-step.n=5"])
+    {'delay': 100, 'gift_reward': (0, 10), 'n_step': {'n': 5}}
     """
-    options = {}
+    options: dict[str, Any] = {}
     for pair in pairs:
-        name, equals, value = pair.partition("=")
-        name = name.strip().replace("-", "_")
-        if not (equals and name.isidentifier() and value):
+        path, equals, value = pair.partition("=")
+        *tables, name = names = path.strip().replace("-", "_").split(".")
+        if not (equals and all(map(str.isidentifier, names)) and value):
             raise UsageError(
                 f"Expected name=value with no spaces, such as delay=100, got {pair!r}."
             )
-        if name in options:
-            raise UsageError(f"The option {name} is given twice.")
-        options[name] = parse_value(value)
+        table: Any = options
+        for key in tables:
+            table = table.setdefault(key, {}) if isinstance(table, dict) else None
+        if not isinstance(table, dict) or name in table:
+            raise UsageError(f"The option {'.'.join(names)} is given twice.")
+        table[name] = parse_value(value)
     return options
 
 

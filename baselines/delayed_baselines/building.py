@@ -19,6 +19,7 @@ from delayed_wrappers.sb3.saving import File
 
 # Ranges that SB3 leaves unchecked.
 RANGES = {"gamma": (0, 1), "gae_lambda": (0, 1), "n_steps": (1, 10**7), "n_epochs": (1, 10**4)}
+RANGES |= {"buffer_size": (1, 10**10), "tau": (0, 1)}
 # The options of a learner that a run's own fields set, and the flag for each.
 RUN_FIELDS = {
     "seed": "--seed",

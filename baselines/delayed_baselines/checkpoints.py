@@ -2,14 +2,17 @@
 
 import json
 import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from numpy.lib.npyio import NpzFile
 
 from delayed_plugins.files import atomic
-from delayed_wrappers.nets.state import Arrays, nest, part_of
+from delayed_wrappers.arrays import nest, part_of
 
 FORMAT = 1
 
@@ -18,7 +21,7 @@ FORMAT = 1
 class Checkpoint:
     model: bytes
     """The agent's zip, with its method."""
-    snapshot: Arrays
+    snapshot: Mapping[str, np.ndarray]
     records: dict[str, Any]
     """The curve, the log and the reward scale."""
 
@@ -34,13 +37,16 @@ class Checkpoint:
             )
 
     @classmethod
-    def read(cls, path: Path) -> Self:
+    @contextmanager
+    def opened(cls, path: Path) -> Iterator[Self]:
+        """The snapshot's arrays are read as they are used, so a replay is never held twice."""
         try:
-            with np.load(path, allow_pickle=False) as archive:
-                arrays = dict(archive)
-            records = json.loads(arrays["records"].tobytes())
-        except (zipfile.BadZipFile, ValueError, EOFError, KeyError) as error:
+            with NpzFile(path) as arrays:  # type: ignore[arg-type]
+                records = json.loads(arrays["records"].tobytes())
+                if (version := records.pop("format")) != FORMAT:
+                    raise ValueError(
+                        f"{path} is in format {version}, and this release reads {FORMAT}."
+                    )
+                yield cls(arrays["model"].tobytes(), part_of(arrays, "snapshot"), records)
+        except (zipfile.BadZipFile, json.JSONDecodeError, EOFError, KeyError) as error:
             raise ValueError(f"{path} is damaged. Delete it to start the run again.") from error
-        if (version := records.pop("format")) != FORMAT:
-            raise ValueError(f"{path} is in format {version}, and this release reads {FORMAT}.")
-        return cls(arrays["model"].tobytes(), part_of(arrays, "snapshot"), records)

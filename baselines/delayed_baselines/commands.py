@@ -20,6 +20,7 @@ from delayed_baselines.arguments import (
     options_of,
     parse_pairs,
 )
+from delayed_baselines.config import Q_COLUMNS
 from delayed_baselines.cores import usable_cores
 from delayed_baselines.sweep_commands import make_report, sweep
 from delayed_envs import set_threads
@@ -71,6 +72,7 @@ def train(
     until_solved: bool = False,
     device: str | None = None,
     large_batch: bool = False,
+    preset: bool = True,
     resume: bool = False,
     checkpoint_seconds: Number = 60,
     progress: bool = True,
@@ -80,14 +82,14 @@ def train(
     Args:
         env: A Gymnasium id, module:id to import the module first, or module:function.
         algo: A learner from `list`.
-        method: A credit method from `list`; none is the plain learner.
+        method: A method from `list`, or a stack such as trt+n-step; none is the plain learner.
         steps: Frames to train for, over all environments.
         seed: Seeds the learner, the method and the environments.
         out: The new folder. By default, the next free one under runs/.
         n_envs: Environments stepped together.
         env_kwargs: The environment's options, such as delay=100 gift_reward=0,10.
         algo_kwargs: The learner's options, such as gamma=0.95 n_epochs=4.
-        method_kwargs: The method's options, such as model=regression.
+        method_kwargs: The method's options, such as model=regression or, in a stack, n-step.n=5.
         wrapper: A wrapper's import path and options, such as my_module:Noise scale=0.1.
         policy: An SB3 policy name. By default it follows the observation space.
         normalize_reward: Scale rewards with SB3's VecNormalize.
@@ -97,6 +99,7 @@ def train(
         until_solved: Stop as soon as the run is solved.
         device: Where the learner and the method run: cpu (the default), cuda or auto.
         large_batch: Use the preset's form for thousands of environments, on the device auto.
+        preset: Start from the learner's preset for the task. Otherwise, from its defaults.
         resume: If --out holds this run, go on from its checkpoint.
         checkpoint_seconds: The time between checkpoints.
         progress: Show a progress bar.
@@ -118,6 +121,7 @@ def train(
         algo,
         method,
         large_batch,
+        preset,
         steps=steps,
         seed=seed,
         n_envs=n_envs,
@@ -144,8 +148,11 @@ def train(
     print(
         f"Training {result['status']}: {frames:,} frames, {episodes:,} episodes, {seconds:.1f} s."
     )
+    q_values = {key: final.pop(key) for key in Q_COLUMNS if key in final}
     if final:
         print(f"Mean of the last episodes: {_listed(final)}")
+    if q_values:
+        print(f"Values of stored states: {_listed(q_values)}")
     if config.solved is not None:
         when = f"at {solved_at['frames']:,} frames" if solved_at else "not yet"
         print(f"Solved ({config.score} of {config.solved:g} over 100 episodes): {when}.")

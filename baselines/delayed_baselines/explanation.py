@@ -16,6 +16,7 @@ from delayed_baselines.folders import write_csv
 from delayed_baselines.plots import save_figure
 from delayed_baselines.runs import Run
 from delayed_baselines.tasks import make_env, task_of
+from delayed_plugins import METHODS, ReplayMethod, stack_names
 
 KEY_FRAMES = 5
 CREDIT_COLOUR, REWARD_COLOUR = "tab:blue", "tab:orange"
@@ -41,12 +42,16 @@ class Explanation:
 
 def explain(run: Run, deterministic: bool = False) -> Explanation:
     """Play one episode, and ask the run's method for its credit."""
-    if run.config.method == "none":
-        raise ValueError(f"{run.folder} was trained with --method none: it has no credit to show.")
+    name = run.config.method
+    innermost = METHODS.load(stack_names(name)[0])
+    if name == "none" or (isinstance(innermost, type) and issubclass(innermost, ReplayMethod)):
+        raise ValueError(
+            f"{run.folder} was trained with --method {name}: it has no credit to show."
+        )
     film = Film()
     can_draw = "rgb_array" in make_env(run.config).metadata.get("render_modes", ())
     agent, episode, result = play_episode(run, deterministic, film.add if can_draw else None)
-    credit, evidence = agent.method.credit(episode), agent.method.explain(episode)
+    credit, evidence = agent.methods[0].credit(episode), agent.methods[0].explain(episode)
     names = getattr(task_of(run.config), "action_names", ())
     actions = [names[action] if names else str(action.round(2)) for action in episode.actions]
     return Explanation(episode.rewards, credit, actions, evidence, film, result)

@@ -14,7 +14,7 @@ from stable_baselines3.common.utils import get_latest_run_id
 from delayed_baselines.config import RunConfig
 from delayed_baselines.events import has_tensorboard
 from delayed_baselines.folders import VERSIONS, write_json
-from delayed_plugins import ENVS, LEARNERS, METHODS
+from delayed_plugins import ENVS, LEARNERS, METHODS, stack_names
 
 LIBRARIES = ("delayed-envs", "gymnasium", "numba", "numpy", "stable-baselines3", "torch")
 
@@ -59,7 +59,10 @@ def write_versions(config: RunConfig, folder: Path, frames: int) -> None:
 
 def _versions(config: RunConfig) -> dict[str, str]:
     plugins = ENVS.packages(config.env) + LEARNERS.packages(config.algo)
-    names = {*LIBRARIES, *plugins, *METHODS.packages(config.method), "sb3-contrib"}
+    plugins += [
+        package for name in stack_names(config.method) for package in METHODS.packages(name)
+    ]
+    names = {*LIBRARIES, *plugins, "sb3-contrib"}
     return {"python": platform.python_version()} | {name: version(name) for name in sorted(names)}
 
 

@@ -3,7 +3,7 @@
 import numbers
 import time
 from collections import defaultdict, deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -64,6 +64,8 @@ class LearningCurve(VecEnvWrapper):
         self.config = config
         self.rows: list[dict[str, float]] = []
         self.solved_at: dict[str, float] | None = None
+        self.probe: Callable[[], dict[str, float]] = dict
+        """Figures of the agent, for each row."""
         self._frames = self._episodes = 0
         self._start_time: float | None = None
         window = max(WINDOW, envs.num_envs)  # so that no episode of a large batch goes uncounted
@@ -130,4 +132,5 @@ class LearningCurve(VecEnvWrapper):
         if can_solve and config.solved is not None and row[config.score] >= config.solved:
             self.solved_at = row
         if not self.rows or row["frames"] - self.rows[-1]["frames"] >= config.steps / MAX_ROWS:
-            self.rows.append(row)
+            with self.paused():
+                self.rows.append(row | self.probe())

@@ -7,32 +7,43 @@ from typing import Any
 
 from delayed_baselines.config import RunConfig, overlay
 from delayed_baselines.tasks import make_env
-from delayed_plugins import LEARNERS, METHODS
+from delayed_plugins import LEARNERS, METHODS, split_options, stack_names
+from delayed_plugins.stacks import option_key
 
 MAX_ROLLOUT_STEPS = 2048
 
 
 def configure(
-    env: str, algo: str = "ppo", method: str = "trt", large_batch: bool = False, **choices: Any
+    env: str,
+    algo: str = "ppo",
+    method: str = "trt",
+    large_batch: bool = False,
+    preset: bool = True,
+    **choices: Any,
 ) -> RunConfig:
     """The preset for a task, learner and method, under `choices`: `RunConfig`'s other fields.
 
-    A choice of None is no choice. A task with no preset gets the learner's own defaults.
+    A choice of None is no choice. A task with no preset gets the learner's own defaults, and
+    so does any with `preset` false.
 
     >>> config = configure("KeyGifts-v0", env_kwargs={"delay": 200}, algo_kwargs={"gamma": 0.9})
     >>> config.algo_kwargs["n_steps"], config.algo_kwargs["gamma"], config.solved
     (300, 0.9, 18.0)
     """
     LEARNERS.load(algo)
-    METHODS.load(method)
+    names = stack_names(method)
+    for name in names:
+        METHODS.load(name)
+    method = "+".join(names)
     choices = {name: value for name, value in choices.items() if value is not None}
-    preset = _preset(env.rpartition(":")[2], algo, method, large_batch)
-    if "model" in choices.get("method_kwargs", ()):  # the preset's options are another model's
-        preset.pop("method_kwargs", None)
-    minibatches = preset.pop("minibatches", None)
-    episode_rollouts = preset.pop("episode_rollouts", False)
-    longest_rollout = preset.pop("max_rollout_steps", MAX_ROLLOUT_STEPS)
-    config = RunConfig(env, algo, method, **overlay(preset, choices))
+    base = _preset(env.rpartition(":")[2], algo if preset else "", names, large_batch)
+    choices["method_kwargs"] = _method_options(
+        names, base.pop("method_kwargs"), choices.get("method_kwargs", {})
+    )
+    minibatches = base.pop("minibatches", None)
+    episode_rollouts = base.pop("episode_rollouts", False)
+    longest_rollout = base.pop("max_rollout_steps", MAX_ROLLOUT_STEPS)
+    config = RunConfig(env, algo, method, **overlay(base, choices))
     task = make_env(config)
     task.close()
     derived = {}
@@ -50,22 +61,43 @@ def batch_size(n_steps: int, n_envs: int, minibatches: int) -> int:
     return max(2, -(-n_steps * n_envs // minibatches))
 
 
-def _preset(env: str, algo: str, method: str, large_batch: bool) -> dict[str, Any]:
-    """The task's settings, then the learner's, then those for this method or else for TRT."""
+def _preset(env: str, algo: str, names: list[str], large_batch: bool) -> dict[str, Any]:
+    """The task's settings, then the learner's, then those for the innermost method or else TRT.
+
+    Its `method_kwargs` is a list, with each method's own.
+    """
     tables = tomllib.loads(files(__package__).joinpath("presets.toml").read_text("utf-8"))
-    large = tables.pop("large-batch")
-    task = tables.get(env, {})
+    large, task = tables["large-batch"], tables.get(env, {})
+    task = overlay(tables.get(task.pop("like", None), {}), task)
     methods = task.pop("learners", {}).get(algo, {})
-    preset = overlay(task, methods.get(method, methods.get("trt", {})))
-    if not large_batch:
-        return preset
-    if not methods:
-        raise ValueError(
-            f"{algo} on {env} has no preset, and so no large-batch form. "
-            "Set n_envs, the learner's batch size and the device yourself."
-        )
-    own = overlay(large.pop("learners")[algo], large.pop("methods").get(method, {}))
-    return overlay(preset, overlay(large, own))
+    preset = overlay(
+        overlay(task, methods.pop("all", {})), methods.get(names[0], methods.get("trt", {}))
+    )
+    options = [methods.get(name, {}).get("method_kwargs", {}) for name in names]
+    if large_batch:
+        if not methods or algo not in large["learners"]:
+            raise ValueError(
+                f"{env} has no preset with a large-batch form for this learner. "
+                "Set n_envs, the learner's batch size and the device yourself."
+            )
+        own, by_method = large.pop("learners")[algo], large.pop("methods")
+        preset = overlay(preset, overlay(large, own))
+        options = [
+            each | by_method.get(name, {}) for name, each in zip(names, options, strict=True)
+        ]
+    return preset | {"method_kwargs": options}
+
+
+def _method_options(
+    names: list[str], presets: list[dict[str, Any]], chosen: dict[str, Any]
+) -> dict[str, Any]:
+    """Under each method's name in a stack, and otherwise as they are."""
+    merged = [
+        own if "model" in own else overlay(preset, own)  # the preset's may be another model's
+        for preset, own in zip(presets, split_options(names, chosen), strict=True)
+    ]
+    by_name = {option_key(name): own for name, own in zip(names, merged, strict=True) if own}
+    return by_name if len(names) > 1 else merged[0]
 
 
 def _threshold(config: RunConfig, spec: Any) -> float | None:

@@ -21,6 +21,7 @@ from delayed_baselines.folders import Status, write_csv, write_json
 from delayed_baselines.metrics import LearningCurve, check_score
 from delayed_plugins import check_range
 from delayed_plugins.files import is_out_of_space, write_atomically
+from delayed_wrappers.sb3.probe import q_values
 from delayed_wrappers.sb3.snapshot import environment_state, restore_snapshot, take_snapshot
 
 MOMENTS = ("mean", "var", "count")
@@ -46,6 +47,7 @@ class Trainer:
         set_random_seed(config.seed)  # for environments that draw from a global generator
         self.curve = LearningCurve(make_envs(config, config.n_envs), config)
         self.agent: Any = make_agent(config, self.curve)
+        self.curve.probe = lambda: q_values(self.agent)
         self.log = logs.LoggedRows()
         self._resumed_at: list[int] = []
 
@@ -82,7 +84,7 @@ class Trainer:
         curve, content = self.curve, io.BytesIO()
         result: dict[str, Any] = {
             "status": status,
-            "final": curve.latest(),
+            "final": curve.latest() | curve.probe(),
             "solved_at": curve.solved_at,
         }
         result |= {"device": str(getattr(self.agent, "device", "")), "resumed_at": self._resumed_at}
@@ -182,7 +184,8 @@ def train(
 
 def _go_to_checkpoint(trainer: Trainer, folder: Path) -> None:
     if (folder / folders.CHECKPOINT).is_file():
-        trainer.restore(Checkpoint.read(folder / folders.CHECKPOINT))
+        with Checkpoint.opened(folder / folders.CHECKPOINT) as checkpoint:
+            trainer.restore(checkpoint)
     elif json.loads((folder / folders.CONFIG).read_bytes())["format"] == 1:
         raise ValueError(
             f"{folder} is in format 1, which has no checkpoint, and starting again would "

@@ -2,9 +2,12 @@
 
 from delayed_plugins.discovery import ENVS, LEARNERS, METHODS, PluginError, PluginGroup
 from delayed_plugins.episodes import Episodes, Observations, map_observations
+from delayed_plugins.extras import require
 from delayed_plugins.learners import Learner
 from delayed_plugins.methods import CreditMethod, MethodFactory, NoCredit, PolicyView, Setting
 from delayed_plugins.options import check_options, check_range, unknown_name
+from delayed_plugins.replay import ReplayMethod, Steps
+from delayed_plugins.stacks import split_options, stack_names
 
 __all__ = [
     "ENVS",
@@ -19,9 +22,14 @@ __all__ = [
     "PluginError",
     "PluginGroup",
     "PolicyView",
+    "ReplayMethod",
     "Setting",
+    "Steps",
     "check_options",
     "check_range",
     "map_observations",
+    "require",
+    "split_options",
+    "stack_names",
     "unknown_name",
 ]

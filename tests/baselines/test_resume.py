@@ -94,7 +94,8 @@ def test_a_replay_buffer_comes_back_with_its_last_episodes_cut_off(tmp_path):
     first, second = training.Trainer(config), training.Trainer(config)
     first.agent.learn(120)
     first.save(tmp_path, "unfinished", with_checkpoint=True)
-    second.restore(Checkpoint.read(tmp_path / "checkpoint.npz"))
+    with Checkpoint.opened(tmp_path / "checkpoint.npz") as checkpoint:
+        second.restore(checkpoint)
     old, new = first.agent.replay_buffer, second.agent.replay_buffer
     assert (new.pos, new.full) == (10, True) and np.array_equal(new.actions, old.actions)
     assert np.array_equal(new.next_observations["image"], old.next_observations["image"])

@@ -1,16 +1,41 @@
-"""Credit methods, and the wrappers that attach them to Stable-Baselines3 agents."""
+"""Credit and replay methods, and the wrappers that attach them to Stable-Baselines3 agents."""
 
-from delayed_wrappers.sb3.extractors import GridExtractor
-from delayed_wrappers.sb3.on_policy import CreditCallback
-from delayed_wrappers.sb3.vec_env import make_vec_env
-from delayed_wrappers.wrappers import CreditWrapper, TRTWrapper, load, wrap
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-__all__ = [
-    "CreditCallback",
-    "CreditWrapper",
-    "GridExtractor",
-    "TRTWrapper",
-    "load",
-    "make_vec_env",
-    "wrap",
-]
+if TYPE_CHECKING:
+    from delayed_wrappers.replay.backprop import RewardBackprop as RewardBackprop
+    from delayed_wrappers.replay.buffer import NStepBuffer as NStepBuffer
+    from delayed_wrappers.replay.prioritized import Prioritized as Prioritized
+    from delayed_wrappers.sb3.callback import CreditCallback as CreditCallback
+    from delayed_wrappers.sb3.extractors import GridExtractor as GridExtractor
+    from delayed_wrappers.sb3.vec_env import make_vec_env as make_vec_env
+    from delayed_wrappers.wrappers import *  # noqa: F403
+
+# Each name is imported when it is first used, so that `NStepBuffer` needs neither SB3 nor torch.
+_MODULES = {
+    "CreditCallback": "sb3.callback",
+    "CreditWrapper": "wrappers",
+    "GridExtractor": "sb3.extractors",
+    "NStepBuffer": "replay.buffer",
+    "NStepWrapper": "wrappers",
+    "Prioritized": "replay.prioritized",
+    "PrioritizedWrapper": "wrappers",
+    "RewardBackprop": "replay.backprop",
+    "RewardBackpropWrapper": "wrappers",
+    "TRTWrapper": "wrappers",
+    "load": "wrappers",
+    "make_vec_env": "sb3.vec_env",
+    "wrap": "wrappers",
+}
+__all__ = list(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

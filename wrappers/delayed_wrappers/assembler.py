@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 import numpy as np
 
 from delayed_plugins import Episodes
+from delayed_wrappers.checked import check_length
 
 
 class EpisodeAssembler:
@@ -20,11 +21,7 @@ class EpisodeAssembler:
         joined, whole = [], []
         for index, (env, finished) in enumerate(zip(envs.tolist(), pieces.finished, strict=True)):
             self._lengths[env] += int(pieces.lengths[index])
-            if self._lengths[env] > self.max_length:
-                raise ValueError(
-                    f"An episode has passed {self.max_length:,} steps, the most that this method "
-                    "takes. Shorten it with gymnasium.wrappers.TimeLimit."
-                )
+            check_length(self.max_length, self._lengths[env])
             if not finished:
                 self._running[env].append(pieces[index])
                 continue

@@ -1,41 +1,48 @@
 """The wrappers that users call, by class or by plugin name."""
 
 import inspect
+from collections.abc import Sequence
 from typing import Any, Self
 
 from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
 from stable_baselines3.common.type_aliases import MaybeCallback
 
-from delayed_plugins import LEARNERS, CreditMethod, Learner, MethodFactory, check_options
-from delayed_plugins.methods import NoCredit
-from delayed_wrappers.sb3.on_policy import CreditCallback
-from delayed_wrappers.sb3.saving import File, read_saved
+from delayed_plugins import LEARNERS, CreditMethod, Learner, NoCredit, check_options
+from delayed_plugins.stacks import option_key
+from delayed_wrappers.sb3.attachment import STALENESS, Layer, MethodChoice, choices
+from delayed_wrappers.sb3.callback import CreditCallback
+from delayed_wrappers.sb3.saving import File, Saved, read_saved
 
 
 class CreditWrapper:
-    """An SB3 agent that trains on a method's credit. Everything else is the agent's own.
+    """An SB3 agent that trains under a method, and under those of any wrapper that it was given.
 
-    Attributes are read from and written to `agent`. Monitor, evaluation and logs still show the
-    environment's true return.
+    Everything else is the agent's own: attributes are read from and written to `agent`. Monitor,
+    evaluation and logs still show the environment's true return.
     """
 
     agent: Any
-    method: CreditMethod
+    method: Any
+    """The outermost."""
+    methods: tuple[Any, ...]
+    """All of them, innermost first."""
+    _layers: Sequence[Layer]
     _callback: CreditCallback
 
-    def __init__(self, agent: Any, method: str | MethodFactory, **options: Any) -> None:
-        if isinstance(agent, CreditWrapper):
-            raise ValueError(
-                f"This agent already has a credit method, {type(agent.method).__name__}. "
-                "To replace it, wrap its .agent."
-            )
+    def __init__(self, agent: Any, method: MethodChoice, **options: Any) -> None:
+        agent, inner = (
+            (agent.agent, agent._layers) if isinstance(agent, CreditWrapper) else (agent, ())
+        )
         callback = CreditCallback(method, **options)
-        vars(self).update(agent=agent, method=callback.attach(agent).method, _callback=callback)
+        layers = callback.attach(agent, inner).layers
+        methods = tuple(layer.method for layer in layers)
+        vars(self).update(agent=agent, method=methods[-1], methods=methods)
+        vars(self).update(_layers=layers, _callback=callback)
 
     def learn(
         self, total_timesteps: int, callback: MaybeCallback = None, *args: Any, **kwargs: Any
     ) -> Self:
-        """The agent's `learn`, with the method attached."""
+        """The agent's `learn`, with the methods attached."""
         if self.agent.get_env() is None:
             raise ValueError("This agent has no environment: pass env= to load, or call set_env.")
         if not isinstance(callback, list):
@@ -50,7 +57,7 @@ class CreditWrapper:
         return self
 
     def save(self, path: File, *args: Any, **kwargs: Any) -> None:
-        """The agent's zip with the method added, written atomically."""
+        """The agent's zip with the methods added, written atomically."""
         self._callback.attach(self.agent).saver.save(path, *args, **kwargs)
 
     @staticmethod
@@ -67,14 +74,16 @@ class CreditWrapper:
     def __setattr__(self, name: str, value: Any) -> None:
         if name in vars(self):
             raise AttributeError(f"A wrapper's {name} is fixed: make a new wrapper to change it.")
-        if name in self.method.options and not hasattr(self.agent, name):
+        is_option = name == STALENESS or any(name in method.options for method in self.methods)
+        if is_option and not hasattr(self.agent, name):
             raise AttributeError(
                 f"{name} is the method's option: give it when wrapping or to load."
             )
         setattr(self.agent, name, value)
 
     def __repr__(self) -> str:
-        return f"<{type(self.agent).__name__} with {type(self.method).__name__}>"
+        names = " + ".join(type(method).__name__ for method in self.methods)
+        return f"<{type(self.agent).__name__} with {names}>"
 
 
 class TRTWrapper(CreditWrapper):
@@ -92,17 +101,56 @@ class TRTWrapper(CreditWrapper):
         super().__init__(agent, "trt", **options)
 
 
-def wrap(agent: Any, method: str | MethodFactory, **options: Any) -> Any:
-    """`agent` with a method given by plugin name or class. `"none"` gives it back as it is."""
+class NStepWrapper(CreditWrapper):
+    """N-step returns, at the agent's gamma: in replay, or as an on-policy learner's advantages.
+
+    >>> from stable_baselines3 import DQN
+    >>> NStepWrapper(TRTWrapper(DQN("MlpPolicy", "CartPole-v1")), n=5)
+    <DQN with ForecastTRT + NStep>
+    """
+
+    def __init__(self, agent: Any, n: int = 3, **options: Any) -> None:
+        super().__init__(agent, "n-step", n=n, **options)
+
+
+class RewardBackpropWrapper(CreditWrapper):
+    """Replays rewarding steps first, and then the steps before them: see `RewardBackprop`."""
+
+    def __init__(self, agent: Any, **options: Any) -> None:
+        super().__init__(agent, "reward-backprop", **options)
+
+
+class PrioritizedWrapper(CreditWrapper):
+    """Replays steps by their TD errors, and weights the critic's loss: see `Prioritized`."""
+
+    def __init__(self, agent: Any, **options: Any) -> None:
+        super().__init__(agent, "per", **options)
+
+
+_BY_NAME: dict[Any, Any] = {
+    "trt": TRTWrapper,
+    "n-step": NStepWrapper,
+    "reward-backprop": RewardBackpropWrapper,
+    "per": PrioritizedWrapper,
+}
+
+
+def wrap(agent: Any, method: MethodChoice, **options: Any) -> Any:
+    """`agent` with a method given by plugin name or class. `"none"` gives it back as it is.
+
+    A stack, such as `"trt+n-step"`, takes options by method: `n_step={"n": 5}`.
+    """
     if method == "none":
         check_options(NoCredit, options, "none")
         return agent
-    return _wrapper(agent, method, options)
+    for each, own in choices(method, options):
+        agent = _wrapper(agent, each, own)
+    return agent
 
 
-def _wrapper(agent: Any, method: str | MethodFactory, options: dict[str, Any]) -> CreditWrapper:
-    if method == "trt":
-        return TRTWrapper(agent, **options)
+def _wrapper(agent: Any, method: MethodChoice, options: dict[str, Any]) -> CreditWrapper:
+    if isinstance(method, str) and method in _BY_NAME:
+        return _BY_NAME[method](agent, **options)
     return CreditWrapper(agent, method, **options)
 
 
@@ -111,26 +159,53 @@ def load(
     env: Any = None,
     *,
     learner: type[Learner] | None = None,
-    method: MethodFactory | None = None,
+    method: MethodChoice | Sequence[MethodChoice] | None = None,
     **kwargs: Any,
 ) -> CreditWrapper:
-    """A saved agent with its method, ready to go on training if given `env`.
+    """A saved agent with its methods, ready to go on training if given `env`.
 
-    `learner` and `method` are needed only for classes that are not plugins. A keyword that only
-    the method has, such as `alpha`, changes that option. The rest, such as `device`, go to SB3's
-    `load`, which runs the zip's pickles: open only trusted files.
+    `learner` and `method` (a list, if there are several) are needed only for classes that are not
+    plugins. A keyword that only one method has, such as `alpha`, changes that option, and so does
+    `per={"alpha": 1}`. The rest, such as `device`, go to SB3's `load`, which runs the zip's
+    pickles: open only trusted files.
     """
-    saved = read_saved(path)
-    factory = method or saved.method
-    learner = learner or (LEARNERS.load(saved.learner) if saved.learner else None)
-    if learner is None or factory is None:
-        missing = "learner" if learner is None else "method"
+    learner_name, layers = read_saved(path)
+    learner = learner or (LEARNERS.load(learner_name) if learner_name else None)
+    if learner is None:
+        raise ValueError(f"The learner saved in {path} is no plugin: pass its class as learner=.")
+    factories = _factories(layers, method, path)
+    changes = _take_changes(layers, kwargs, inspect.signature(learner).parameters)
+    agent: Any = learner.load(path, env=env, **kwargs)
+    for layer, factory, changed in zip(layers, factories, changes, strict=True):
+        agent = _wrapper(agent, factory, layer.options | changed)
+        if isinstance(agent.method, CreditMethod):
+            agent._layers[-1].restore(layer.state)
+    return agent
+
+
+def _factories(layers: Sequence[Saved], given: Any, path: File) -> list[MethodChoice]:
+    """`given` has one for every method, or for every one that is no plugin."""
+    given = list(given) if isinstance(given, list | tuple) else [given] if given else []
+    if len(given) == len(layers):
+        return given
+    if len(given) != (unnamed := sum(layer.name is None for layer in layers)):
         raise ValueError(
-            f"The {missing} saved in {path} is no plugin: pass its class as {missing}=."
+            f"Of the methods saved in {path}, {unnamed} of {len(layers)} are no plugins: "
+            "pass their classes as method=."
         )
-    shared = inspect.signature(learner).parameters
-    changes = {n: kwargs.pop(n) for n in saved.options if n in kwargs and n not in shared}
-    agent = learner.load(path, env=env, **kwargs)
-    wrapper = _wrapper(agent, factory, saved.options | changes)
-    wrapper.method.restore(saved.state)
-    return wrapper
+    return [layer.name or given.pop(0) for layer in layers]
+
+
+def _take_changes(
+    layers: Sequence[Saved], kwargs: dict[str, Any], shared: Any
+) -> list[dict[str, Any]]:
+    """Move each method's options out of `kwargs`. Those named in `shared` are the learner's."""
+    changes = [dict(kwargs.pop(option_key(layer.name or ""), {})) for layer in layers]
+    for name in kwargs.keys() - shared:
+        owners = [index for index, layer in enumerate(layers) if name in layer.options]
+        if len(owners) > 1:
+            ways = (f"{option_key(layers[i].name or '')}={{{name!r}: ...}}" for i in owners)
+            raise ValueError(f"Several methods have {name}. Write {' or '.join(ways)}.")
+        for index in owners:
+            changes[index][name] = kwargs.pop(name)
+    return changes

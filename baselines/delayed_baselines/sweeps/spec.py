@@ -13,7 +13,7 @@ import gymnasium as gym
 import delayed_envs  # noqa: F401 (registers the ids)
 from delayed_baselines.arguments import parse_value
 from delayed_baselines.config import TASK_FIELDS, Key, RunConfig, as_text, flatten
-from delayed_plugins import LEARNERS, METHODS, check_options, check_range, unknown_name
+from delayed_plugins import LEARNERS, METHODS, check_options, check_range, stack_names, unknown_name
 
 MAX_RUNS = 100_000
 MAX_CHARACTERS = 1_000_000
@@ -23,7 +23,7 @@ OWN_KEYS = ("env", "algo", "method", "seeds", "tuning_seeds", "candidates")
 OPTIONS = ("env_kwargs", "algo_kwargs", "method_kwargs")
 SETTINGS = (
     *("steps", "n_envs", "device", "policy", "normalize_reward", "delay_reward", "score"),
-    *("solved", "until_solved", "large_batch", "wrappers", *OPTIONS),
+    *("solved", "until_solved", "large_batch", "preset", "wrappers", *OPTIONS),
 )
 DEFAULTS = {"algo": "ppo", "method": ["none", "trt"], "seeds": 5, "tuning_seeds": 3}
 SYNONYMS = {
@@ -184,7 +184,10 @@ def _entries(axis: str, value: Any, known: Iterable[str]) -> list[Entry]:
         name, label = table.pop("name", None), table.pop("label", None)
         if not isinstance(name, str):
             raise ValueError(f'Each {axis} is a name in quotes, or a table with name = "...".')
-        name = name if name in names else by_lower_case.get(name.strip().lower(), name.strip())
+        parts = stack_names(name) if axis == "method" else [name]
+        name = "+".join(
+            p if p in names else by_lower_case.get(p.strip().lower(), p.strip()) for p in parts
+        )
         entries.append(Entry(name, as_text(label) if label else name, _layer(table)))
     _check_distinct(axis, [entry.label for entry in entries], " Give each a label of its own.")
     return entries
@@ -227,10 +230,10 @@ def _checked(key: Key, value: Any) -> Any:
         return _whole(name, value)
     if isinstance(value, str) and name not in ("score", "policy"):
         value = parse_value(value.lower())
-    if name == "large_batch" and not isinstance(value, bool):
-        raise ValueError(f"large_batch must be true or false, got {value!r}.")
-    if name != "large_batch":
+    if name not in ("large_batch", "preset"):
         check_options(RunConfig, {name: value}, "a run")
+    elif not isinstance(value, bool):
+        raise ValueError(f"{name} must be true or false, got {value!r}.")
     return value
 
 

@@ -1,71 +1,172 @@
-"""Builds a method for an agent, or says why the two do not fit."""
+"""Builds methods for an agent, or says why they do not fit it or each other."""
 
 import inspect
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
-from delayed_plugins import METHODS, CreditMethod, MethodFactory, Setting, check_options
-from delayed_wrappers.sb3.policy_view import ActorCriticView
+from delayed_plugins import (
+    METHODS,
+    CreditMethod,
+    ReplayMethod,
+    Setting,
+    check_options,
+    check_range,
+    split_options,
+    stack_names,
+)
+from delayed_wrappers.sb3.policy_view import policy_view
+from delayed_wrappers.sb3.replay_storage import SB3_BUFFERS
+
+ALREADY_TRAINING = "This agent is already training with a method. To use two, stack their wrappers."
+STALENESS = "max_staleness"
+
+Method = CreditMethod | ReplayMethod
+MethodChoice = str | Callable[..., Method]
+"""A plugin's name, several joined by +, or a method's class."""
 
 
-@dataclass(frozen=True)
-class Attached:
+@dataclass(eq=False)
+class Layer:
     """A method, with the plugin name and options that build it again."""
 
-    method: CreditMethod
+    method: Method
     name: str | None
     options: dict[str, Any]
+    max_staleness: int | None = None
+    on_replay: Any = None
+    """What the off-policy adapter keeps for it. Wrappers stacked on this one share that."""
+
+    def restore(self, state: Mapping[str, np.ndarray]) -> None:
+        """Give a credit method what it had learned."""
+        self.method.restore(state)
+        if self.on_replay:
+            self.on_replay.has_learned = True
 
 
-def build_method(agent: Any, method: str | MethodFactory, options: dict[str, Any]) -> Attached:
-    """The method given by plugin name or factory, on `agent`'s spaces, device and seed."""
+def choices(
+    method: MethodChoice, options: dict[str, Any]
+) -> list[tuple[MethodChoice, dict[str, Any]]]:
+    """Each method that `method` names, innermost first, with its options."""
+    if not isinstance(method, str):
+        return [(method, options)]
+    names = stack_names(method)
+    return list(zip(names, split_options(names, options), strict=True))
+
+
+def build_layers(
+    agent: Any, inner: Sequence[Layer], method: MethodChoice, options: dict[str, Any]
+) -> list[Layer]:
+    """`inner`, and around it the methods given by plugin name or factory."""
+    layers = list(inner)
+    for each, own in choices(method, options):
+        layer = _build(agent, each, own)
+        _check_fit(agent, layers, layer.method)
+        layers.append(layer)
+    return layers
+
+
+def window_of(layers: Sequence[Layer]) -> int | None:
+    windows = (layer.method.window for layer in layers if isinstance(layer.method, ReplayMethod))
+    return next(filter(None, windows), None)
+
+
+def _build(agent: Any, method: MethodChoice, options: dict[str, Any]) -> Layer:
     name = method if isinstance(method, str) else METHODS.name_of(method)
-    factory = METHODS.load(method) if isinstance(method, str) else method
-    if not callable(factory) or (
-        isinstance(factory, type) and not issubclass(factory, CreditMethod)
-    ):
+    factory: Any = METHODS.load(method) if isinstance(method, str) else method
+    if not callable(factory) or (isinstance(factory, type) and not issubclass(factory, Method)):
         raise TypeError(
-            f"A method is a plugin's name or a subclass of CreditMethod, not {factory!r}."
+            "A method is a plugin's name, or a subclass of CreditMethod or ReplayMethod, "
+            f"not {factory!r}."
         )
     is_undecorated = isinstance(factory, type) and "__init__" not in vars(factory)
     if is_undecorated and inspect.get_annotations(factory).keys() & options.keys():
         raise TypeError(f"{factory.__name__} needs @dataclass for its fields to be options.")
     _check_agent(agent)
-    check_options(factory, options, name or "method")
+    if isinstance(factory, type) and issubclass(factory, ReplayMethod):
+        check_options(factory, options, name or "method")
+        return Layer(factory(**options), name, options)
+    own = dict(options)
+    is_ours = isinstance(agent, OffPolicyAlgorithm)
+    staleness = own.pop(STALENESS, None) if is_ours else None
+    check_options(Layer, {STALENESS: staleness}, name or "method")
+    check_range(STALENESS, staleness or 0, 0, 10**12)
+    check_options(factory, own, name or "method")
     setting = Setting(
         agent.observation_space,
         agent.action_space,
         gamma=agent.gamma,
         device=str(agent.device),
         seed=agent.seed,
-        policy=ActorCriticView(agent),
+        policy=policy_view(agent),
     )
-    built = factory(setting, **options)
+    built = factory(setting, **own)
     if not isinstance(built, CreditMethod):
         raise TypeError(f"The method {name or factory!r} is not a delayed_plugins.CreditMethod.")
-    return Attached(built, name, options)
+    return Layer(built, name, ({STALENESS: staleness} if is_ours else {}) | own, staleness)
 
 
 def _check_agent(agent: Any) -> None:
     learner = type(agent).__name__
     if not isinstance(agent, BaseAlgorithm):
         raise TypeError(f"Expected an SB3 agent, such as PPO('MlpPolicy', env), got {agent!r}.")
-    if isinstance(getattr(agent, "replay_buffer", None), HerReplayBuffer):
-        raise ValueError(
-            "HER recomputes the rewards of the steps that it relabels, "
-            "so it would discard a method's credit."
-        )
     if not hasattr(agent, "gamma"):
         raise ValueError(
             f"{learner} ranks whole episodes by their total reward, as ARS does, "
             "so moving reward between steps cannot change what it learns."
         )
-    if not isinstance(agent, OnPolicyAlgorithm):
+    if isinstance(agent, OnPolicyAlgorithm):
+        return
+    if not isinstance(agent, OffPolicyAlgorithm):
+        raise ValueError(f"{learner} is built on neither of SB3's collection loops.")
+    buffer = type(agent.replay_buffer)
+    if issubclass(buffer, HerReplayBuffer):
         raise ValueError(
-            f"{learner} is off-policy, and credit methods attach to on-policy learners only: "
-            "A2C, PPO, RecurrentPPO, MaskablePPO or TRPO."
+            "HER recomputes the rewards of the steps that it relabels, and draws them itself, "
+            "so it would discard a method's credit, windows and priorities."
+        )
+    if buffer not in SB3_BUFFERS and not buffer.__module__.startswith("delayed_wrappers."):
+        raise ValueError(
+            f"A wrapper brings its own replay, so the agent's {buffer.__name__} would go unused. "
+            "Leave out replay_buffer_class."
+        )
+
+
+def _check_fit(agent: Any, inner: Sequence[Layer], method: Method) -> None:
+    name, others = type(method).__name__, [layer.method for layer in inner]
+    if isinstance(method, CreditMethod):
+        if others and isinstance(others[0], CreditMethod):
+            raise ValueError(
+                f"This agent already has a credit method, {type(others[0]).__name__}. "
+                "To replace it, wrap its .agent."
+            )
+        if others:
+            raise ValueError(
+                f"{name} must be innermost: it sets each step's reward, which "
+                f"{type(others[0]).__name__} then samples. Write NStepWrapper(TRTWrapper(agent)), "
+                "or trt+n-step."
+            )
+        return
+    if type(method) in map(type, others) or (method.window and window_of(inner)):
+        raise ValueError(f"This agent already has {name}. To change it, wrap its .agent.")
+    learner, window = type(agent).__name__, method.window
+    if isinstance(agent, OffPolicyAlgorithm):
+        own = getattr(agent, "n_steps", 1)
+        if window and own not in (1, window):
+            raise ValueError(f"{learner} has n_steps={own}, and {name} has n={window}. Keep one.")
+    elif method.prioritizes:
+        raise ValueError(
+            f"{name} chooses among stored steps, and {learner} is on-policy: it keeps none. "
+            "Use an off-policy learner, such as DQN or SAC."
+        )
+    elif (window or 0) > agent.n_steps and all(getattr(m, "causal", True) for m in others):
+        raise ValueError(
+            f"A window of {window} steps never fits in {learner}'s rollouts of {agent.n_steps}. "
+            "Raise its n_steps."
         )

@@ -1,20 +1,19 @@
-"""The on-policy adapter: makes an SB3 learner train on a method's credit."""
+"""The on-policy adapter: makes an SB3 learner train on credit and N-step advantages."""
 
 import logging
-import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from stable_baselines3.common.callbacks import BaseCallback
 
-from delayed_plugins import CreditMethod, Episodes, MethodFactory
+from delayed_plugins import CreditMethod, Episodes
+from delayed_wrappers import checked
 from delayed_wrappers.assembler import EpisodeAssembler
-from delayed_wrappers.sb3.advantages import estimate_with_credit
-from delayed_wrappers.sb3.attachment import build_method
+from delayed_wrappers.sb3.advantages import estimate_advantages, estimate_with_credit
+from delayed_wrappers.sb3.attachment import ALREADY_TRAINING, Layer, window_of
 from delayed_wrappers.sb3.saving import Saver
 from delayed_wrappers.sb3.tap import Rollout, StepTap, as_learner_sees
 from delayed_wrappers.sb3.whole_episodes import WaitingRoom, episode_buffer
@@ -23,60 +22,83 @@ _log = logging.getLogger("delayed_wrappers")
 
 
 class OnPolicyAdapter:
-    """Taps an agent's steps, and hooks the method in where its rollout becomes advantages.
+    """Hooks in where an agent's rollout becomes advantages. On its own, it gives N-step ones.
 
-    Editing rewards in a callback's `on_rollout_end` would be too late: the advantages exist by
-    then. The hooks stand only between `start` and `stop`, so the agent is otherwise plain.
+    A callback's `on_rollout_end` would be too late: the advantages exist by then. The hooks stand
+    only between `start` and `stop`, so the agent is otherwise plain.
     """
 
-    def __init__(self, agent: Any, method: str | MethodFactory, options: dict[str, Any]) -> None:
-        attached = build_method(agent, method, options)
-        self.agent, self.method = agent, attached.method
-        self.saver = Saver(agent, attached)
+    def __init__(self, agent: Any, layers: Sequence[Layer]) -> None:
+        self.agent, self.layers, self.saver = agent, layers, Saver(agent, layers)
         self.saver.install()
-        self._tap = StepTap(None)
-        self._waiting = WaitingRoom(agent.n_envs, self.method.max_length)
-        self._tapped_obs: Any = None
-        self._next_obs: Any = None
+        self._window = window_of(layers)
         self._learn_call: int | None = None
-        self._has_announced = self._has_scored = self._has_moved = False
 
     def start(self) -> None:
         agent = self.agent
         hook = vars(agent.rollout_buffer).get("compute_returns_and_advantage")
         if hook is not None:
             if hook.__self__._learn_call == agent.start_time:
-                raise ValueError("This agent is already training with a credit method.")
+                raise ValueError(ALREADY_TRAINING)
             hook.__self__.stop()
         self._learn_call = agent.start_time
-        self._has_scored = self._has_moved = False
-        if len(self._tap) or agent._last_obs is not self._next_obs:
-            self._begin_episodes()
         self.saver.install()
         agent.rollout_buffer.compute_returns_and_advantage = self._end_rollout
-        if not self.method.causal:
-            agent.train = self._train_on_whole_episodes
 
     def record(self, loop: Mapping[str, Any]) -> None:
-        self._tapped_obs = self.agent._last_obs
-        self._tap.record(loop, self._tapped_obs)
+        """Windows need nothing that the buffer lacks."""
 
     def stop(self) -> None:
         vars(self.agent.rollout_buffer).pop("compute_returns_and_advantage", None)
         vars(self.agent).pop("train", None)
 
-    def warn_if_idle(self) -> None:
-        """Say so if this call of `learn` did nothing that the bare agent would not."""
-        name = type(self.method).__name__
-        if not self._has_scored and not self.method.causal:
-            message = (
-                f"The agent made no update: {name} waits for an episode from every environment."
-            )
-        elif not self._has_moved:
-            message = f"{name} moved no reward: no episode has ended yet, or it found none to move."
+    def finish(self) -> list[str]:
+        return []
+
+    def _end_rollout(self, last_values: torch.Tensor, dones: np.ndarray) -> None:
+        estimate = partial(estimate_advantages, self.agent.rollout_buffer, last_values, dones)
+        if self._learn_call != self.agent.start_time:  # an error gave a callback no chance to stop
+            self.stop()
+            estimate(None)
         else:
-            return
-        warnings.warn(message, stacklevel=2)
+            self._estimate(partial(estimate, self._window))
+
+    def _estimate(self, estimate: Callable[[], None]) -> None:
+        estimate()
+
+
+class CreditAdapter(OnPolicyAdapter):
+    """Also taps the agent's steps, and puts a method's credit in place of their rewards."""
+
+    def __init__(self, agent: Any, layers: Sequence[Layer]) -> None:
+        super().__init__(agent, layers)
+        assert isinstance(layers[0].method, CreditMethod)
+        self.method: CreditMethod = layers[0].method
+        self._tap = StepTap(None)
+        self._waiting = WaitingRoom(agent.n_envs, self.method.max_length)
+        self._tapped_obs: Any = None
+        self._next_obs: Any = None
+        self._has_announced = self._has_scored = self._has_moved = False
+
+    def start(self) -> None:
+        super().start()
+        self._has_scored = self._has_moved = False
+        if len(self._tap) or self.agent._last_obs is not self._next_obs:
+            self._begin_episodes()
+        if not self.method.causal:
+            self.agent.train = self._train_on_whole_episodes
+
+    def record(self, loop: Mapping[str, Any]) -> None:
+        self._tapped_obs = self.agent._last_obs
+        self._tap.record(loop, self._tapped_obs)
+
+    def finish(self) -> list[str]:
+        if not self._has_scored and not self.method.causal:
+            name = type(self.method).__name__
+            return [
+                f"The agent made no update: {name} waits for an episode from every environment."
+            ]
+        return [] if self._has_moved else [checked.unmoved(self.method)]
 
     def _begin_episodes(self) -> None:
         """Forget the running episodes, because steps were taken or skipped out of our sight."""
@@ -91,19 +113,14 @@ class OnPolicyAdapter:
         self._waiting.forget_running()
         self._carries: dict[int, Any] = {}
 
-    def _end_rollout(self, last_values: torch.Tensor, dones: np.ndarray) -> None:
+    def _estimate(self, estimate: Callable[[], None]) -> None:
         buffer = self.agent.rollout_buffer
-        estimate = partial(type(buffer).compute_returns_and_advantage, buffer, last_values, dones)
-        if self._learn_call != self.agent.start_time:  # an error gave a callback no chance to stop
-            self.stop()
-            estimate()
-            return
         self._next_obs = self.agent._last_obs
         rollout = self._tap.take(buffer, self._next_obs)
         if not self.method.causal:
             self._waiting.add(rollout, self._assembler.add(rollout.pieces, rollout.envs), buffer)
             return
-        rollout = replace(rollout, pieces=self._encoded(rollout.pieces))
+        rollout = replace(rollout, pieces=checked.encoded(self.method, rollout.pieces))
         if (finished := self._assembler.add(rollout.pieces, rollout.envs)) is not None:
             self._fit(finished)
         change = self._change(rollout.pieces, self._causal_credit(rollout), rollout.reward_units)
@@ -121,7 +138,7 @@ class OnPolicyAdapter:
         if not self._waiting.is_ready:
             return
         episodes, rows = self._waiting.take()
-        episodes = self._encoded(episodes)
+        episodes = checked.encoded(self.method, episodes)
         if not self._has_announced and len(episodes.rewards) != agent.n_steps * agent.n_envs:
             self._has_announced = True
             _log.warning(
@@ -134,73 +151,22 @@ class OnPolicyAdapter:
         self._fit(episodes)
         change = self._change(episodes, self.method.credit(episodes), rows["reward_units"])
         collector = agent.rollout_buffer
-        agent.rollout_buffer = episode_buffer(agent, episodes, rows, change, self.method)
+        agent.rollout_buffer = episode_buffer(
+            agent, episodes, rows, change, self.method, self._window
+        )
         try:
             type(agent).train(agent)
         finally:
             agent.rollout_buffer = collector
 
-    def _encoded(self, episodes: Episodes) -> Episodes:
-        return episodes.with_encoded(self.method.encode_once(episodes))
-
     def _fit(self, episodes: Episodes) -> None:
-        figures = self.method.fit(episodes) or {}
-        if not isinstance(figures, Mapping):
-            raise TypeError(f"fit() must return a dict of figures to log, got {figures!r}.")
-        for name, value in figures.items():
-            self.agent.logger.record(f"credit/{name}", value)
+        for name, value in checked.fitted(self.method, episodes).items():
+            self.agent.logger.record(name, value)
 
     def _change(self, episodes: Episodes, credit: np.ndarray, units: np.ndarray) -> np.ndarray:
         """What to add to the learner's rewards so that they become `credit`."""
-        rewards, name = episodes.rewards, type(self.method).__name__
-        if np.shape(credit) != rewards.shape:
-            raise ValueError(
-                f"{name} gave credit of shape {np.shape(credit)}, not {rewards.shape}."
-            )
-        if not np.isfinite(credit).all():
-            raise ValueError(f"{name} gave credit that is NaN or infinite.")
-        if self.method.keeps_return and not self.method.causal:
-            leaks = np.add.reduceat(credit - rewards, episodes.starts)
-            if np.abs(leaks).sum() > 1e-3 * (np.abs(credit).sum() + np.abs(rewards).sum()):
-                raise ValueError(f"{name} declares keeps_return, but its credit has another sum.")
-        moved = float(np.abs(credit - rewards).mean())
+        moved = checked.reward_moved(self.method, episodes, credit)
         self._has_scored, self._has_moved = True, self._has_moved or moved > 0
         self.agent.logger.record_mean("credit/reward_moved", moved)
         seen = partial(as_learner_sees, units=units, normalizer=self.agent.get_vec_normalize_env())
-        return seen(credit) - seen(rewards)
-
-
-class CreditCallback(BaseCallback):
-    """Attaches a method through `agent.learn(callback=CreditCallback("trt"))`.
-
-    It is for tools that take callbacks but no wrappers. Reuse the instance to keep what the
-    method has learned across calls of `learn`.
-    """
-
-    def __init__(self, method: str | MethodFactory = "trt", **options: Any) -> None:
-        super().__init__()
-        self._recipe = method, options
-        self.adapter: OnPolicyAdapter | None = None
-
-    @property
-    def method(self) -> CreditMethod | None:
-        """The method, once training has started."""
-        return self.adapter.method if self.adapter else None
-
-    def attach(self, agent: Any) -> OnPolicyAdapter:
-        """The adapter on `agent`, built at first use."""
-        if self.adapter is None or self.adapter.agent is not agent:
-            self.adapter = OnPolicyAdapter(agent, *self._recipe)
-        return self.adapter
-
-    def _on_training_start(self) -> None:
-        self.attach(self.model).start()
-
-    def _on_step(self) -> bool:
-        self.attach(self.model).record(self.locals)
-        return True
-
-    def _on_training_end(self) -> None:
-        adapter = self.attach(self.model)
-        adapter.stop()
-        adapter.warn_if_idle()
+        return seen(credit) - seen(episodes.rewards)

@@ -1,44 +1,43 @@
-"""Adds a method to SB3's zip, as JSON and plain arrays that SB3's own loader ignores."""
+"""Adds methods to SB3's zip, as JSON and plain arrays that SB3's own loader ignores."""
 
 import io
 import json
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from delayed_plugins import LEARNERS
+from delayed_plugins import LEARNERS, CreditMethod
 from delayed_plugins.files import write_atomically
-from delayed_wrappers.nets.state import nest, part_of
-from delayed_wrappers.sb3.attachment import Attached
+from delayed_wrappers.arrays import nest, part_of
+from delayed_wrappers.sb3.attachment import Layer
 
-FORMAT = 1
+FORMAT = 2  # format 1 is the same with one layer
 MANIFEST = "delayed/manifest.json"
 STATE = "delayed/state.npz"
 # What we set on an agent. In its pickles, these would need our package to load.
-HOOKS = ("save", "train")
+HOOKS = ("save", "train", "_setup_learn", "save_replay_buffer", "load_replay_buffer")
 
 File = str | Path | io.BufferedIOBase
 
 
 @dataclass(frozen=True)
 class Saved:
-    """Our part of a zip. A name is None if its class was no plugin."""
+    """One method of a zip. Its name is None if its class was no plugin."""
 
-    learner: str | None
-    method: str | None
+    name: str | None
     options: dict[str, Any]
     state: dict[str, np.ndarray]
 
 
 class Saver:
-    """A `save` for the agent that includes its method."""
+    """A `save` for the agent that includes its methods."""
 
-    def __init__(self, agent: Any, attached: Attached) -> None:
-        self._agent, self._attached = agent, attached
+    def __init__(self, agent: Any, layers: Sequence[Layer]) -> None:
+        self._agent, self._layers = agent, layers
         self._manifest()  # so that an option which JSON cannot hold fails before the training
 
     def install(self) -> None:
@@ -46,22 +45,28 @@ class Saver:
         self._agent.save = self.save  # a bound method follows deepcopy; a closure would not
 
     def _manifest(self) -> str:
-        attached = self._attached
         # With the defaults too, so that a saved agent still opens after they change.
-        layer = {"name": attached.name, "options": attached.options | attached.method.options}
+        layers = [{"name": a.name, "options": a.options | a.method.options} for a in self._layers]
         learner = LEARNERS.name_of(type(self._agent))
-        manifest = {"format": FORMAT, "learner": learner, "layers": [layer]}
+        manifest = {"format": FORMAT, "learner": learner, "layers": layers}
         return json.dumps(manifest, indent=2, default=_plain_number)
 
     def save(
         self, path: File, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None
     ) -> None:
+        if "replay_buffer" in (include := list(include or ())):
+            raise ValueError("A wrapper's replay is no pickle: save it with save_replay_buffer.")
+        learned = {
+            f"layer{index}": layer.method.state()
+            for index, layer in enumerate(self._layers)
+            if isinstance(layer.method, CreditMethod)  # priorities are saved with the replay
+        }
         content = io.BytesIO()
         type(self._agent).save(self._agent, content, [*(exclude or ()), *HOOKS], include)
         with zipfile.ZipFile(content, "a", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
             archive.writestr(MANIFEST, self._manifest())
             with archive.open(STATE, "w", force_zip64=True) as member:
-                np.savez(member, allow_pickle=False, **nest(layer0=self._attached.method.state()))
+                np.savez(member, allow_pickle=False, **nest(**learned))
         if not isinstance(path, str | Path):
             path.write(content.getbuffer())
             return
@@ -69,8 +74,8 @@ class Saver:
         write_atomically(named, content.getvalue())
 
 
-def read_saved(path: File) -> Saved:
-    """Our part of the zip at `path`, whose ".zip" may be left out as in SB3."""
+def read_saved(path: File) -> tuple[str | None, list[Saved]]:
+    """The learner's name and the methods at `path`, whose ".zip" may be left out as in SB3."""
     if isinstance(path, str | Path) and not Path(path).is_file() and Path(f"{path}.zip").is_file():
         path = f"{path}.zip"
     if isinstance(path, str | Path) and Path(path).is_dir():
@@ -81,19 +86,21 @@ def read_saved(path: File) -> Saved:
         with zipfile.ZipFile(path) as archive:
             if MANIFEST not in archive.namelist():
                 raise ValueError(
-                    f"{path} holds no credit method. Open it with its learner, as in PPO.load."
+                    f"{path} holds no method. Open it with its learner, as in PPO.load."
                 )
             manifest = json.loads(archive.read(MANIFEST))
-            if manifest["format"] != FORMAT:
+            if manifest["format"] not in range(1, FORMAT + 1):
                 raise ValueError(
-                    f"{path} is in format {manifest['format']}, and this release reads format "
+                    f"{path} is in format {manifest['format']}, and this release reads up to "
                     f"{FORMAT}. Upgrade delayed-envs."
                 )
             state = dict(np.load(io.BytesIO(archive.read(STATE)), allow_pickle=False))
     except zipfile.BadZipFile as error:
         raise ValueError(f"{path} is cut off, or is not a saved agent: {error}.") from error
-    (layer,) = manifest["layers"]
-    return Saved(manifest["learner"], layer["name"], layer["options"], part_of(state, "layer0"))
+    return manifest["learner"], [
+        Saved(layer["name"], layer["options"], dict(part_of(state, f"layer{index}")))
+        for index, layer in enumerate(manifest["layers"])
+    ]
 
 
 def _plain_number(value: Any) -> Any:

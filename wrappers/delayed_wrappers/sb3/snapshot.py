@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from delayed_wrappers.nets.state import Arrays, nest, part_of
+from delayed_wrappers.arrays import Arrays, nest, part_of
+from delayed_wrappers.sb3.replay_buffer import SharedReplayBuffer
 from delayed_wrappers.sb3.vec_env import BatchVecEnv
 
 
@@ -43,7 +44,7 @@ def _generators(device: Any) -> Arrays:
     return {name: np.asarray(value) for name, value in state.items()}
 
 
-def _restore_generators(state: Arrays, device: Any) -> None:
+def _restore_generators(state: Mapping[str, np.ndarray], device: Any) -> None:
     (version, words, gaussian), numpy_state = json.loads(state["plain"].tobytes())
     random.setstate((version, tuple(words), gaussian))
     np.random.set_state(tuple(numpy_state))
@@ -61,19 +62,28 @@ def _columns(buffer: Any) -> Arrays:
 def _replay(buffer: Any) -> Arrays:
     if buffer is None:
         return {}
+    if isinstance(buffer, SharedReplayBuffer):
+        return buffer.state()
+    size = buffer.size() + buffer.optimize_memory_usage  # whose last next observation is a row on
     filled = {
-        name: column[: buffer.size()] if len(column) == buffer.buffer_size else column
+        name: column[:size] if len(column) == buffer.buffer_size else column
         for name, column in _columns(buffer).items()
     }
     return filled | {"cursor": np.array([buffer.pos, buffer.full])}
 
 
-def _restore_replay(state: Arrays, buffer: Any) -> None:
+def _restore_replay(state: Mapping[str, np.ndarray], buffer: Any) -> None:
+    if isinstance(buffer, SharedReplayBuffer):
+        buffer.restore(state)
+        return
     for name, column in _columns(buffer).items():
-        column[: len(state[name])] = state[name]
+        saved = state[name]
+        column[: len(saved)] = saved
     buffer.pos, buffer.full = int(state["cursor"][0]), bool(state["cursor"][1])
     if buffer.handle_timeout_termination:
         # The running episodes end here, and an N-step return must not read on into the next.
         last = buffer.pos - 1
         is_running = buffer.dones[last] == 0
         buffer.dones[last, is_running] = buffer.timeouts[last, is_running] = 1
+    elif buffer.optimize_memory_usage:
+        buffer.dones[buffer.pos - 1] = 1  # as SB3 does: a reset will overwrite its next observation

@@ -86,12 +86,13 @@ class StepTap:
         ]
         truncated = np.array([was_cut for _, was_cut in endings], bool)
         last = map_observations(lambda *rows: np.array(rows), *(obs for obs, _ in endings))
+        space = buffer.observation_space
         pieces = Episodes(
-            observations=_shaped(map_observations(by_env, buffer.observations), buffer),
+            observations=in_space(map_observations(by_env, buffer.observations), space),
             actions=by_env(actions),
             rewards=by_env(rewards),
             lengths=np.diff(envs * len(dones) + last_steps, prepend=-1),
-            last_observations=_shaped(last, buffer),
+            last_observations=in_space(last, space),
             terminated=dones[last_steps, envs] & ~truncated,
             truncated=truncated,
         )
@@ -103,9 +104,8 @@ def _row(observations: Any, index: int) -> Any:
     return map_observations(lambda array: array[index], observations)
 
 
-def _shaped(observations: Any, buffer: RolloutBuffer) -> Any:
-    """Rows in their space's shape and type; the buffer gives a Discrete one an extra axis."""
-    space = buffer.observation_space
+def in_space(observations: Any, space: spaces.Space) -> Any:
+    """Rows in their space's shape and type; a buffer gives a Discrete one an extra axis."""
     return map_observations(
         lambda part, array: array.reshape(-1, *part.shape).astype(part.dtype, copy=False),
         space.spaces if isinstance(space, spaces.Dict) else space,

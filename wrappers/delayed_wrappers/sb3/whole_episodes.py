@@ -15,7 +15,7 @@ from stable_baselines3.common.buffers import RolloutBuffer
 
 from delayed_plugins import CreditMethod, Episodes, map_observations
 from delayed_wrappers.assembler import EpisodeAssembler
-from delayed_wrappers.sb3.advantages import estimate_with_credit
+from delayed_wrappers.sb3.advantages import estimate_advantages, estimate_with_credit
 from delayed_wrappers.sb3.tap import Rollout, by_env
 
 _STEP_FIELDS = ("actions", "rewards", "episode_starts", "values", "log_probs", "action_masks")
@@ -67,10 +67,11 @@ def episode_buffer(
     rows: dict[str, np.ndarray],
     change: np.ndarray,
     method: CreditMethod,
+    window: int | None,
 ) -> RolloutBuffer:
     """A buffer of the agent's own type that holds `episodes` as one environment's steps."""
     template = agent.rollout_buffer
-    rows = rows | _advantages(template, episodes, rows, change, method)
+    rows = rows | _advantages(template, episodes, rows, change, method, window)
     size = len(change)
     batch_size = getattr(agent, "batch_size", None)
     if batch_size and size > 1 and size % batch_size == 1:
@@ -92,6 +93,7 @@ def _advantages(
     rows: dict[str, np.ndarray],
     change: np.ndarray,
     method: CreditMethod,
+    window: int | None,
 ) -> dict[str, np.ndarray]:
     """SB3's estimate with an episode a column: its loop over time is slow on one long column."""
     grid = copy.copy(template)
@@ -101,7 +103,7 @@ def _advantages(
 
     def estimate() -> None:
         ended = np.ones(grid.n_envs, bool)
-        type(grid).compute_returns_and_advantage(grid, torch.zeros(grid.n_envs), ended)
+        estimate_advantages(grid, torch.zeros(grid.n_envs), ended, window)
 
     estimate_with_credit(grid, episodes.pad(change).T, method, estimate)
     names = ("rewards", "advantages", "returns")

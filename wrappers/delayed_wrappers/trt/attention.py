@@ -10,9 +10,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from delayed_plugins import CreditMethod, Episodes, check_range
-from delayed_wrappers.nets import state as saving
+from delayed_wrappers.arrays import Arrays
 from delayed_wrappers.nets.encoding import encode_steps, encoded_width
 from delayed_wrappers.nets.seeding import seeded_torch
+from delayed_wrappers.nets.state import restore_training, training_state
 
 ACTION_UNITS, HEAD_UNITS = 32, 64
 POSITIVE_WEIGHT = 2.0
@@ -161,11 +162,11 @@ class AttentionTRT(CreditMethod):
         weights, attention = next(self._attend(episode))
         return {"importance": weights[None], "attention": attention[0].cpu().numpy()}
 
-    def state(self) -> saving.Arrays:
+    def state(self) -> Arrays:
         if self._network is None:
             return {}
         project = self._network.project
-        return saving.training_state(self._network, self._optimizer, self._rng) | {
+        return training_state(self._network, self._optimizer, self._rng) | {
             "sizes": np.array([project.in_features - ACTION_UNITS, project.out_features // 3]),
             "averages": np.array([self._best_return, self._mean_square]),
         }
@@ -173,7 +174,7 @@ class AttentionTRT(CreditMethod):
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
         if state:
             network = self._build(*state["sizes"].tolist())
-            saving.restore_training(state, network, self._optimizer, self._rng)
+            restore_training(state, network, self._optimizer, self._rng)
             self._best_return, self._mean_square = state["averages"].tolist()
 
     def _build(self, features: int, length: int) -> AttentionNetwork:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from delayed_plugins import CreditMethod, Episodes, check_range
-from delayed_wrappers.nets import state as saving
+from delayed_wrappers.arrays import Arrays, nest, part_of
 from delayed_wrappers.nets.encoding import encode_steps, encoded_width
 from delayed_wrappers.nets.replay import EpisodeReplay
 from delayed_wrappers.nets.seeding import seeded_torch
@@ -118,8 +118,8 @@ class ForecastTRT(CreditMethod):
     def explain(self, episode: Episodes) -> Mapping[str, np.ndarray]:
         return {"forecast": self._forecasts(episode, [Carry()])[0]}
 
-    def state(self) -> saving.Arrays:
-        return saving.nest(
+    def state(self) -> Arrays:
+        return nest(
             **{name: forecaster.state() for name, forecaster in self._forecasters.items()},
             replay=self._replay.state(),
             units=self._units.values,
@@ -132,10 +132,10 @@ class ForecastTRT(CreditMethod):
 
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
         for name, forecaster in self._forecasters.items():
-            forecaster.restore(saving.part_of(state, name))
-        self._replay.restore(saving.part_of(state, "replay"), self.setting.device)
-        self._units.restore(saving.part_of(state, "units"))
-        self._steadiness.restore(saving.part_of(state, "steadiness"))
+            forecaster.restore(part_of(state, name))
+        self._replay.restore(part_of(state, "replay"), self.setting.device)
+        self._units.restore(part_of(state, "units"))
+        self._steadiness.restore(part_of(state, "steadiness"))
         self._episodes_seen = int(state["counts/episodes_seen"])
         self._steps_owed = state["counts/steps_owed"].copy()
 

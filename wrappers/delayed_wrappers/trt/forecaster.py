@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from delayed_plugins import Episodes
-from delayed_wrappers.nets import state as saving
+from delayed_wrappers.arrays import Arrays, nest, part_of
+from delayed_wrappers.nets.state import restore_training, training_state
 from delayed_wrappers.trt import statistics
 from delayed_wrappers.trt.network import ForecastNetwork
 from delayed_wrappers.trt.statistics import Averages, ratio
@@ -127,17 +128,17 @@ class Forecaster:
         outputs, memory = self.network(rows, is_first, carried)
         return self.baseline(time) + self.trust * self.scale * outputs.cpu().numpy(), memory
 
-    def state(self) -> saving.Arrays:
-        return saving.nest(
-            training=saving.training_state(self.network, self._optimizer, self._rng),
+    def state(self) -> Arrays:
+        return nest(
+            training=training_state(self.network, self._optimizer, self._rng),
             **{name: averages.values for name, averages in self._averages().items()},
         )
 
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
-        training = saving.part_of(state, "training")
-        saving.restore_training(training, self.network, self._optimizer, self._rng)
+        training = part_of(state, "training")
+        restore_training(training, self.network, self._optimizer, self._rng)
         for name, averages in self._averages().items():
-            averages.restore(saving.part_of(state, name))
+            averages.restore(part_of(state, name))
 
     def _averages(self) -> dict[str, Averages]:
         return {"targets": self._targets, "links": self._links, "skill": self._skill}

@@ -1,0 +1,46 @@
+"""Calls a credit method as every adapter does, holding it to its contract."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from delayed_plugins import CreditMethod, Episodes
+
+
+def encoded(method: CreditMethod, episodes: Episodes) -> Episodes:
+    return episodes.with_encoded(method.encode_once(episodes))
+
+
+def fitted(method: CreditMethod, episodes: Episodes) -> dict[str, float]:
+    """Fit `method`, and return its figures under the names that they are logged by."""
+    figures = method.fit(episodes) or {}
+    if not isinstance(figures, Mapping):
+        raise TypeError(f"fit() must return a dict of figures to log, got {figures!r}.")
+    return {f"credit/{name}": value for name, value in figures.items()}
+
+
+def reward_moved(method: CreditMethod, episodes: Episodes, credit: np.ndarray) -> float:
+    """The mean of |credit - reward| a step, or an error if `credit` cannot be right."""
+    rewards, name = episodes.rewards, type(method).__name__
+    if np.shape(credit) != rewards.shape:
+        raise ValueError(f"{name} gave credit of shape {np.shape(credit)}, not {rewards.shape}.")
+    if not np.isfinite(credit).all():
+        raise ValueError(f"{name} gave credit that is NaN or infinite.")
+    if method.keeps_return and not method.causal:
+        leaks = np.add.reduceat(credit - rewards, episodes.starts)
+        if np.abs(leaks).sum() > 1e-3 * (np.abs(credit).sum() + np.abs(rewards).sum()):
+            raise ValueError(f"{name} declares keeps_return, but its credit has another sum.")
+    return float(np.abs(credit - rewards).mean())
+
+
+def check_length(max_length: int, length: int) -> None:
+    if length > max_length:
+        raise ValueError(
+            f"An episode has passed {max_length:,} steps, the most that this method "
+            "takes. Shorten it with gymnasium.wrappers.TimeLimit."
+        )
+
+
+def unmoved(method: CreditMethod) -> str:
+    name = type(method).__name__
+    return f"{name} moved no reward: no episode has ended yet, or it found none to move."

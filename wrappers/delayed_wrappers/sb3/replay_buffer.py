@@ -1,0 +1,254 @@
+"""The buffer that an off-policy learner adds to and samples from, whatever methods it has."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.type_aliases import DictReplayBufferSamples, ReplayBufferSamples
+from stable_baselines3.common.vec_env import VecNormalize
+
+from delayed_plugins import Episodes, map_observations
+from delayed_wrappers.arrays import Arrays, nest, part_of
+from delayed_wrappers.replay.relabelling import Relabeller
+from delayed_wrappers.replay.ring import Ring, as_rows
+from delayed_wrappers.replay.sampling import Reader, Sampler
+from delayed_wrappers.replay.spans import Spans
+from delayed_wrappers.replay.windows import discounted_sums, windows
+from delayed_wrappers.sb3.replay_storage import ACTIONS, NEXT_OBS, OBS, REWARDS, imported, named
+from delayed_wrappers.sb3.tap import in_space, reward_unit
+from delayed_wrappers.sb3.weighting import LossTap
+
+
+class SharedReplayBuffer(ReplayBuffer):
+    """SB3's interface on a ring. The steps are the agent's; its wrappers take turns to `use` them.
+
+    With no priorities it makes SB3's own random draws, so a window of 1 trains as SB3 does.
+    """
+
+    def __init__(self, agent: Any, original: Any) -> None:
+        # SB3's constructor would allocate its arrays.
+        self._agent, self.n_envs = agent, agent.n_envs
+        self.observation_space, self.action_space = agent.observation_space, agent.action_space
+        self.device, self.obs_shape, self.action_dim = (
+            agent.device,
+            original.obs_shape,
+            original.action_dim,
+        )
+        self.handle_timeout_termination = original.handle_timeout_termination
+        self.optimize_memory_usage = False
+        self.own_window = max(getattr(agent, "n_steps", 1), getattr(original, "n_steps", 1))
+        self.stored_at = 0
+        """The agent's `num_timesteps` as of the newest step."""
+        self.is_training = False
+        self._tapped: tuple[np.ndarray, LossTap] | None = None
+        self.ring = imported(original)
+        self.use()
+
+    def use(
+        self,
+        window: int | None = None,
+        readers: Sequence[Reader] = (),
+        relabeller: Relabeller | None = None,
+        sampler: Sampler | None = None,
+    ) -> None:
+        """Sample by these methods from now on. `sampler` is one that was made for them earlier."""
+        self.window, self._readers, self.relabeller = window or self.own_window, readers, relabeller
+        if relabeller:
+            relabeller.open(self.ring, REWARDS, self, self._update_gate)
+        if sampler is None or sampler.ring is not self.ring:
+            gate = relabeller.gate if relabeller else None
+            sampler = Sampler(self.ring, REWARDS, readers, self._agent.seed, gate)
+        self.sampler = sampler
+
+    def replace(self, ring: Ring) -> None:
+        self.ring, self.stored_at = ring, -1
+        self.use(self.window, self._readers, self.relabeller)
+
+    def reset(self) -> None:
+        self.replace(self.ring.emptied())
+
+    def add(
+        self,
+        obs: Any,
+        next_obs: Any,
+        action: np.ndarray,
+        reward: np.ndarray,
+        done: np.ndarray,
+        infos: list[dict[str, Any]],
+    ) -> None:
+        ring, n_envs = self.ring, self.n_envs
+        given = named(OBS, obs) | named(NEXT_OBS, next_obs) | {ACTIONS: action, REWARDS: reward}
+        values = {
+            name: as_rows(name, given[name], (n_envs, *shape), dtype)
+            for name, (shape, dtype) in ring.fields.items()
+        }
+        terminated, truncated = as_rows("done", done, (n_envs,), bool), np.zeros(n_envs, bool)
+        if self.handle_timeout_termination and np.count_nonzero(terminated):
+            truncated = terminated & [bool(info.get("TimeLimit.truncated")) for info in infos]
+            terminated = terminated & ~truncated
+        if self.relabeller:
+            self.relabeller.before_add()
+        ring.add(values, terminated, truncated)
+        self.stored_at = self._agent.num_timesteps
+
+    def can_sample(self) -> bool:
+        if self.relabeller:
+            self.relabeller.before_draw()
+            if not self.sampler.can_draw():
+                self.relabeller.take_finished()
+        return self.sampler.can_draw()
+
+    def sample(self, batch_size: int, env: VecNormalize | None = None) -> Any:
+        self.finish_batch()
+        if not self.can_sample():
+            raise ValueError(
+                "The replay has no step to sample yet."
+                + " Its credit method scores finished episodes only." * bool(len(self.ring))
+            )
+        if self.sampler.is_uniform:
+            times = np.random.randint(0, self.size(), size=batch_size)
+            rows, weights = (
+                times * self.n_envs + np.random.randint(0, self.n_envs, batch_size),
+                None,
+            )
+        else:
+            rows, weights = self.sampler.draw(batch_size, self._progress())
+        samples = self.samples_at(rows, env)
+        if not (self.is_training and self.sampler.needs_errors):
+            return samples
+        tap = LossTap(None if weights is None else self._tensor(weights))
+        self._tapped = rows, tap
+        return samples._replace(rewards=tap.mark(samples.rewards))
+
+    def finish_batch(self, was_trained_on: bool = True) -> None:
+        """Hand the last batch's TD errors to the methods."""
+        tapped, self._tapped = self._tapped, None
+        if tapped and was_trained_on:
+            self.sampler.report(tapped[0], tapped[1].errors(), self._progress())
+
+    def samples_at(self, rows: np.ndarray, env: VecNormalize | None = None) -> Any:
+        """The windows that begin at `rows`, where row = position x n_envs + environment."""
+        ring, gamma = self.ring, float(self._agent.gamma)
+        lasts, lengths, discounts = windows(rows, ring.continues, ring.n_envs, self.window, gamma)
+        if self.relabeller:
+            self.relabeller.cover(lasts)
+        paid = self.relabeller.credit if self.relabeller else ring.columns[REWARDS]
+        limit = float(env.clip_reward) if env is not None and env.norm_reward else math.inf
+        rewards = discounted_sums(
+            paid[:, None], rows, lengths, ring.n_envs, gamma, reward_unit(env), limit
+        )
+        before, after = self._seen(OBS, rows, env), self._seen(NEXT_OBS, lasts, env)
+        kind: Any = DictReplayBufferSamples if isinstance(before, dict) else ReplayBufferSamples
+        return kind(
+            map_observations(self._tensor, before),
+            self._tensor(ring.take(ACTIONS, rows)),
+            map_observations(self._tensor, after),
+            self._tensor(ring.terminated.take(lasts).astype(np.float32)[:, None]),
+            self._tensor(rewards),
+            self._tensor(discounts[:, None]) if self.window > 1 else None,
+        )
+
+    def relabel(self) -> None:
+        """Renew all the cached credit now."""
+        self._credit_cache().relabel()
+
+    def episodes(self, spans: Spans) -> Episodes:
+        ring, rows, lasts = self.ring, spans.rows, spans.last_rows
+        normalizer, space = self._agent.get_vec_normalize_env(), self.action_space
+        actions = ring.take(ACTIONS, rows).reshape(len(rows), *(space.shape or ()))
+        return Episodes(
+            observations=in_space(self._seen(OBS, rows, normalizer), self.observation_space),
+            actions=self._agent.policy.unscale_action(actions)
+            if isinstance(space, spaces.Box)
+            else actions,
+            rewards=ring.take(REWARDS, rows),
+            lengths=spans.lengths,
+            last_observations=in_space(
+                self._seen(NEXT_OBS, lasts, normalizer), self.observation_space
+            ),
+            terminated=ring.terminated[lasts],
+            truncated=ring.truncated[lasts],
+        )
+
+    def log(self, figures: Mapping[str, float]) -> None:
+        if hasattr(self._agent, "_logger"):  # which SB3 makes at the first `learn`
+            for name, value in figures.items():
+                self._agent.logger.record(name, value)
+
+    def state(self) -> Arrays:
+        credit = self.relabeller.state() if self.relabeller else {}
+        return nest(ring=self.ring.state(), sampler=self.sampler.state(), credit=credit)
+
+    def restore(self, state: Mapping[str, np.ndarray]) -> None:
+        ring = self.ring.restored(part_of(state, "ring"))
+        sampler, credit = (dict(part_of(state, part)) for part in ("sampler", "credit"))
+        self.replace(ring)  # once all is read, so that a damaged file costs nothing
+        self.sampler.restore(sampler)
+        if self.relabeller:
+            self.relabeller.restore(credit)
+
+    # SB3's attributes, as (positions, environments, ...). Those that are computed are read-only.
+    buffer_size = property(lambda self: self.ring.capacity // self.n_envs)
+    pos = property(lambda self: self.ring.added % self.ring.capacity // self.n_envs)
+    full = property(lambda self: self.ring.added >= self.ring.capacity)
+    observations = property(
+        lambda self: self._by_env(self._parts(OBS, self.ring.columns.__getitem__))
+    )
+    next_observations = property(lambda self: self._copy(self._seen(NEXT_OBS, self._rows(), None)))
+    actions = property(lambda self: self._by_env(self.ring.columns[ACTIONS]))
+    rewards = property(lambda self: self._by_env(self.ring.columns[REWARDS]))
+    dones = property(
+        lambda self: self._copy(np.float32(1) * (self.ring.terminated | self.ring.truncated))
+    )
+    timeouts = property(lambda self: self._copy(np.float32(1) * self.ring.truncated))
+
+    @property
+    def credit(self) -> np.ndarray:
+        """The cached credit. A step that is not scored yet shows its reward."""
+        return self._copy(self._credit_cache().state()["credit"].copy())
+
+    @property
+    def priorities(self) -> np.ndarray:
+        """What each step's chance of being drawn is in proportion to."""
+        self.can_sample()
+        return self._copy(self.sampler.priorities(self._rows()) * (self._rows() < len(self.ring)))
+
+    def _credit_cache(self) -> Relabeller:
+        if self.relabeller is None:
+            raise ValueError("This agent has no credit method.")
+        return self.relabeller
+
+    def _update_gate(self, rows: np.ndarray) -> None:
+        self.sampler.update(rows)
+
+    def _progress(self) -> float:
+        return min(1.0, 1 - self._agent._current_progress_remaining)
+
+    def _rows(self) -> np.ndarray:
+        return np.arange(self.ring.capacity)
+
+    def _parts(self, prefix: str, read: Callable[[str], np.ndarray]) -> Any:
+        if isinstance(self.obs_shape, dict):
+            return {key: read(f"{prefix}.{key}") for key in self.obs_shape}
+        return read(prefix)
+
+    def _seen(self, prefix: str, rows: np.ndarray, normalizer: VecNormalize | None) -> Any:
+        stored = self._parts(prefix, lambda name: self.ring.take(name, rows))
+        # `normalize_obs` would copy them even if it changes nothing.
+        return normalizer.normalize_obs(stored) if normalizer and normalizer.norm_obs else stored
+
+    def _tensor(self, array: np.ndarray) -> torch.Tensor:
+        return torch.as_tensor(array, device=self.device)
+
+    def _by_env(self, columns: Any) -> Any:
+        return map_observations(lambda a: a.reshape(-1, self.n_envs, *a.shape[1:]), columns)
+
+    def _copy(self, columns: Any) -> Any:
+        """Read-only, since an edit would reach nothing."""
+        grids = self._by_env(columns)
+        map_observations(lambda array: array.setflags(write=False), grids)
+        return grids
