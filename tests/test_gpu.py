@@ -7,12 +7,14 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from stable_baselines3 import DQN
 
 from delayed_baselines import training
 from delayed_baselines.config import RunConfig
 from delayed_baselines.devices import choose_device
 from delayed_baselines.presets import configure
 from delayed_plugins import METHODS, Setting
+from delayed_wrappers import wrap
 from lab import cli, read_json
 from toys import Levers, random_episodes, run_python
 
@@ -65,6 +67,19 @@ training.train(config, folder, resume=True)
     result = read_json(tmp_path / "result.json")
     assert (result["status"], result["device"], result["resumed_at"]) == ("finished", "cpu", [1200])
     assert cli(f"eval {tmp_path} --episodes 4 --device {device}") == 0
+
+
+@on_both
+def test_td_errors_are_read_and_weighted_as_on_the_cpu(device):
+    def priorities(device):
+        agent = DQN("MlpPolicy", Levers(), learning_starts=200, seed=0, device=device)
+        agent = wrap(agent, "trt+n-step+per+reward-backprop", trt={"alpha": 0}).learn(200)
+        agent.train(gradient_steps=2, batch_size=32)
+        return agent.replay_buffer.priorities[:200]
+
+    found = priorities(device)
+    assert len(np.unique(found)) > 10
+    np.testing.assert_allclose(found, priorities("cpu"), atol=0.02)
 
 
 @on_both

@@ -148,6 +148,20 @@ def random_episodes(env, count, seed):
     return Episodes.concatenate(batch)
 
 
+def collector(env, **options):
+    """A DQN that takes exactly the steps it is asked for, and by default never trains."""
+    from stable_baselines3 import DQN  # most users of this module need no torch
+
+    defaults = {"gamma": 0.5, "train_freq": 1, "learning_starts": 10**6, "buffer_size": 1000}
+    return DQN("MlpPolicy", env, **defaults | options)
+
+
+def stored(agent, name):
+    """One field of every stored step's sample, oldest first."""
+    buffer = agent.replay_buffer
+    return getattr(buffer.samples_at(buffer.ring.rows_since(0)), name).ravel().tolist()
+
+
 def run_python(code, *arguments, **environment):
     """The output of `code` in a fresh interpreter. A variable set to None is removed."""
     variables = {k: str(v) for k, v in (os.environ | environment).items() if v is not None}

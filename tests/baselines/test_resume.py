@@ -106,7 +106,8 @@ def test_another_environment_resumes_on_new_episodes(tmp_path):
     config = configure("CartPole-v1", "a2c", steps=600, normalize_reward=True)
     stopped(config, tmp_path / "a", 300)
     fresh, resumed = training.Trainer(config), training.Trainer(config)
-    resumed.restore(Checkpoint.read(tmp_path / "a/checkpoint.npz"))
+    with Checkpoint.opened(tmp_path / "a/checkpoint.npz") as checkpoint:
+        resumed.restore(checkpoint)
     assert resumed.agent.get_vec_normalize_env().ret_rms.count == pytest.approx(300, abs=0.01)
     assert not np.array_equal(fresh.agent.env.reset(), resumed.agent.env.reset())
 
@@ -154,9 +155,9 @@ def test_ctrl_c_saves_a_checkpoint_at_once(is_piped, tmp_path):
     process.send_signal(signal.SIGINT)
     process.wait()
     assert is_piped or ("--out a --resume" in process.stdout.read() and process.returncode == 130)
-    checkpoint = Checkpoint.read(tmp_path / "a/checkpoint.npz")
     frames = read_json(tmp_path / "a/result.json")["final"]["frames"]
-    assert PPO.load(io.BytesIO(checkpoint.model)).num_timesteps == frames
+    with Checkpoint.opened(tmp_path / "a/checkpoint.npz") as checkpoint:
+        assert PPO.load(io.BytesIO(checkpoint.model)).num_timesteps == frames
 
 
 def test_tensorboard_sees_each_point_once_across_a_resume(tmp_path):

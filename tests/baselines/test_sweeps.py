@@ -143,7 +143,7 @@ def test_a_run_that_always_kills_its_worker_fails_alone(sweep, tmp_path, monkeyp
         ("algo_kwargs.gama = 1", "Did you mean gamma"),
         ("env_kwargs.num_gifts = [1, 2]", "put it under [grid]"),
         ("[algo_kwargs]\nsolved = 3", "move it above the first [table]"),
-        ('algo = "dqn"', "dqn + trt on KeyGifts-v0: DQN is off-policy"),
+        ('algo = "ars"', "ars + trt on KeyGifts-v0: ARS ranks whole"),
         ('score = "sucess"', "Did you mean is_success"),
         ('wrappers = "lab:Nothing"', "Cannot import lab:Nothing"),
     ],

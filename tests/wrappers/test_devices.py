@@ -5,7 +5,7 @@ import pytest
 import torch
 from gymnasium import spaces
 from sb3_contrib import RecurrentPPO
-from stable_baselines3 import A2C, PPO
+from stable_baselines3 import A2C, DQN, PPO, SAC
 
 from delayed_wrappers import GridExtractor, make_vec_env, wrap
 from delayed_wrappers.sb3.device_buffer import use_device_buffer
@@ -64,6 +64,24 @@ def test_training_mixes_no_devices_and_gives_the_cpus_numbers(learner, policy, m
     assert gpu.uploads and found.keys() == expected.keys()
     for name in (name for name in expected if expected[name].dtype.kind == "f"):
         np.testing.assert_allclose(found[name], expected[name], atol=1e-4, err_msg=name)
+
+
+@pytest.mark.parametrize("stack", ["trt+n-step+per+reward-backprop", "trt-published+per"])
+@pytest.mark.parametrize("learner", [DQN, SAC])
+def test_replay_mixes_no_devices_and_gives_the_cpus_priorities(learner, stack):
+    space = spaces.Dict(a=spaces.Box(-1, 1, (3,)), b=spaces.Discrete(4))
+    actions = spaces.Discrete(3) if learner is DQN else spaces.Box(-1, 1, (2,))
+
+    def priorities(device):
+        envs = make_vec_env(lambda: AnySpaces(space, actions), 2)
+        options = {"buffer_size": 64, "batch_size": 8, "learning_starts": 40, "train_freq": 4}
+        agent = learner("MultiInputPolicy", envs, seed=0, device=device, **options)
+        return wrap(agent, stack).learn(64).replay_buffer.priorities
+
+    expected = priorities("cpu")
+    with SimulatedGPU() as gpu:
+        np.testing.assert_allclose(priorities(DEVICE), expected, rtol=1e-3)
+    assert gpu.uploads
 
 
 @pytest.mark.parametrize("method", ["default", "published"])

@@ -18,7 +18,7 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from delayed_plugins import CreditMethod
-from delayed_wrappers import CreditCallback, TRTWrapper, wrap
+from delayed_wrappers import CreditCallback, NStepWrapper, TRTWrapper, wrap
 from toys import Bonus, Even, HindsightBonus, Levers, Scripted
 
 LEARNERS = [A2C, PPO, RecurrentPPO, MaskablePPO, TRPO]
@@ -63,6 +63,25 @@ def test_an_unfinished_episode_bootstraps_from_its_next_value(learner):
     agent, updates = spy(learner, Scripted([0] * 9), 8, n_steps=2, gamma=0.5, gae_lambda=1)
     wrap(agent, Bonus).learn(2)
     assert updates[0]["returns"].tolist() == [1 + 0.25 * 8, 0.5 * 8]
+
+
+@pytest.mark.parametrize("method", [None, Bonus, HindsightBonus])
+@pytest.mark.parametrize("truncated", [False, True])
+@pytest.mark.parametrize("learner", LEARNERS)
+def test_n_step_advantages(learner, truncated, method):
+    env = Scripted([1, 2, 4, 8, 16], terminated=not truncated, truncated=truncated)
+    agent, updates = spy(learner, env, 8, n_steps=10, gamma=0.5)
+    NStepWrapper(wrap(agent, method) if method else agent).learn(10)
+    # Three rewards and an eighth of the value 8; at the tail, only a time limit bootstraps.
+    returns = [3 + 1 + bool(method), 6 + 1, *([13, 18, 20] if truncated else [12, 16, 16])] * 2
+    assert updates[0]["returns"] == pytest.approx(returns)
+    assert updates[0]["advantages"] == pytest.approx(np.subtract(returns, 8))
+
+
+def test_an_n_step_window_stops_at_the_rollouts_end_and_only_within_the_wrapper():
+    agent, updates = spy(A2C, Scripted([1] * 99), 8, n_steps=4, gamma=0.5)
+    NStepWrapper(agent, n=2).learn(4).agent.learn(4)
+    assert [u["returns"].tolist() for u in updates] == [[3.5, 3.5, 3.5, 5], [2.375, 2.75, 3.5, 5]]
 
 
 def test_the_learner_gets_the_credit_and_the_logs_the_true_return():
@@ -204,8 +223,6 @@ def test_what_cannot_work_is_refused_with_the_reason():
         TRTWrapper(ARS("LinearPolicy", "Pendulum-v1"))
     with pytest.raises(ValueError, match="HER recomputes"):
         TRTWrapper(DQN("MultiInputPolicy", BitFlippingEnv(4), replay_buffer_class=HerReplayBuffer))
-    with pytest.raises(ValueError, match="off-policy"):
-        TRTWrapper(DQN("MlpPolicy", "CartPole-v1"))
     with pytest.raises(TypeError, match="Expected an SB3 agent"):
         TRTWrapper(gym.make("CartPole-v1"))
     agent = A2C("MlpPolicy", Levers())

@@ -90,7 +90,7 @@ def test_a_failed_save_keeps_the_earlier_file(tmp_path, monkeypatch):
 def test_foreign_cut_off_and_newer_files_are_named(tmp_path):
     path = tmp_path / "agent.zip"
     A2C("MlpPolicy", Levers()).save(path)
-    with pytest.raises(ValueError, match="holds no credit method"):
+    with pytest.raises(ValueError, match="holds no method"):
         load(path)
     with zipfile.ZipFile(path, "a") as archive:
         archive.writestr("delayed/manifest.json", json.dumps({"format": 99}))

@@ -74,7 +74,7 @@ class NStepBuffer:
         return len(self._ring)
 
     def add(self, *, truncated: Any = None, priorities: Any = None, **values: Any) -> None:
-        """One step of each environment. `done` ends an episode; so does `truncated`, a time limit."""
+        """One step of each environment. `done` ends an episode, as does `truncated`."""
         self._store(values, self._layout, self._never, truncated, priorities)
 
     def extend(self, *, truncated: Any = None, priorities: Any = None, **values: Any) -> None:
@@ -210,7 +210,7 @@ def _field(name: str, entry: Mapping[str, Any]) -> tuple[tuple[int, ...], np.dty
         raise ValueError(f"The field name {name} is the buffer's own. Choose another.")
     if not isinstance(entry, Mapping):
         raise ValueError(f'The field {name} needs a dict, such as {{"shape": 4}}, got {entry!r}.')
-    for key in entry.keys() - {"shape", "dtype"}:
+    for key in entry.keys() - {"shape", "dtype", "add_shape"}:  # cpprb writes the last into a dict
         raise ValueError(unknown_name(f"key of the field {name}", key, ["shape", "dtype"]))
     shape, dtype = (
         np.broadcast_shapes(entry.get("shape", 1)),

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from delayed_plugins import ReplayMethod, Steps, check_range
+from delayed_plugins import ReplayMethod, Steps, check_options, check_range
 
 # Work on every row is done once this share of them has changed, so it is constant for each change.
 REFRESH_SHARE = 0.25
@@ -31,6 +31,7 @@ class Prioritized(ReplayMethod):
     needs_errors = True
 
     def __post_init__(self) -> None:
+        check_options(Prioritized, self.options, "per")
         for name in ("alpha", "beta", "final_alpha", "final_beta"):
             check_range(name, getattr(self, name) or 0, 0, 1)
         check_range("epsilon", self.epsilon, 1e-12, 10**6)

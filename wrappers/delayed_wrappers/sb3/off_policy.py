@@ -11,7 +11,7 @@ from delayed_plugins import CreditMethod
 from delayed_wrappers import checked
 from delayed_wrappers.replay.files import read_replay, with_suffix, write_replay
 from delayed_wrappers.replay.relabelling import Relabeller
-from delayed_wrappers.replay.sampling import Reader, Sampler
+from delayed_wrappers.replay.sampling import Reader
 from delayed_wrappers.sb3.attachment import ALREADY_TRAINING, Layer, window_of
 from delayed_wrappers.sb3.replay_buffer import SharedReplayBuffer
 from delayed_wrappers.sb3.replay_storage import SB3_BUFFERS, imported
@@ -34,18 +34,14 @@ class OffPolicyAdapter:
         parts = [layer.on_replay for layer in layers]
         self._readers = [part for part in parts if isinstance(part, Reader)]
         self._relabeller = parts[0] if isinstance(parts[0], Relabeller) else None
-        self._sampler: Sampler | None = None
-        self._learn_call: int | None = None
         self._has_trained = self._has_waited = False
         self._install()
 
     def start(self) -> None:
-        earlier = vars(self.agent)["train"].__self__
-        if earlier._learn_call == self.agent.start_time:
+        buffer = self._buffer()
+        if buffer.learn_call == self.agent.start_time:
             raise ValueError(ALREADY_TRAINING)
-        self._learn_call, self._has_trained, self._has_waited = self.agent.start_time, False, False
-        if earlier is not self:  # whose training has changed the priorities that it shares
-            self._sampler = None
+        buffer.learn_call, self._has_trained, self._has_waited = self.agent.start_time, False, False
         self._install()
         self._begin_episodes_if_behind()
         if self._relabeller:
@@ -99,9 +95,7 @@ class OffPolicyAdapter:
         return agent.replay_buffer
 
     def _install(self) -> None:
-        buffer = self._buffer()
-        buffer.use(self._window, self._readers, self._relabeller, self._sampler)
-        self._sampler = buffer.sampler
+        self._buffer().use(self._window, self._readers, self._relabeller)
         self.saver.install()
         vars(self.agent).update(
             train=self._train,
@@ -112,8 +106,6 @@ class OffPolicyAdapter:
 
     def _setup_learn(self, *args: Any, **kwargs: Any) -> Any:
         agent, buffer = self.agent, self._buffer()
-        if not buffer.sampler.is_uniform:
-            self._sampler = buffer.sampler  # loading a replay makes a new one
         buffer.use()
         last_obs, saves_memory = agent._last_obs, agent.optimize_memory_usage
         agent.optimize_memory_usage = False  # or SB3 would mark the newest step as terminal

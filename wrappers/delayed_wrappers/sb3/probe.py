@@ -12,7 +12,7 @@ STATES = 128
 
 
 def q_values(agent: Any) -> dict[str, float]:
-    """The mean and maximum of the best action's value, over states spread evenly through the replay.
+    """The mean and maximum of the best action's value, at states spread evenly over the replay.
 
     It draws no random numbers, so it changes no run. Other learners give nothing.
     """

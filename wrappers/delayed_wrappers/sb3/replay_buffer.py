@@ -43,7 +43,10 @@ class SharedReplayBuffer(ReplayBuffer):
         self.own_window = max(getattr(agent, "n_steps", 1), getattr(original, "n_steps", 1))
         self.stored_at = 0
         """The agent's `num_timesteps` as of the newest step."""
+        self.learn_call: int | None = None
+        """The `start_time` of the last `learn` that had methods."""
         self.is_training = False
+        self._kept: tuple[tuple[Any, ...], Sampler] | None = None
         self._tapped: tuple[np.ndarray, LossTap] | None = None
         self.ring = imported(original)
         self.use()
@@ -53,19 +56,23 @@ class SharedReplayBuffer(ReplayBuffer):
         window: int | None = None,
         readers: Sequence[Reader] = (),
         relabeller: Relabeller | None = None,
-        sampler: Sampler | None = None,
     ) -> None:
-        """Sample by these methods from now on. `sampler` is one that was made for them earlier."""
+        """Sample by these methods from now on."""
         self.window, self._readers, self.relabeller = window or self.own_window, readers, relabeller
+        if not (readers or relabeller):
+            self.sampler = Sampler(self.ring, REWARDS, (), None)
+            return
         if relabeller:
             relabeller.open(self.ring, REWARDS, self, self._update_gate)
-        if sampler is None or sampler.ring is not self.ring:
+        # Its tree takes linear time to build, and holds until other methods have had a turn.
+        users = self.ring, relabeller, *readers
+        if self._kept is None or self._kept[0] != users:
             gate = relabeller.gate if relabeller else None
-            sampler = Sampler(self.ring, REWARDS, readers, self._agent.seed, gate)
-        self.sampler = sampler
+            self._kept = users, Sampler(self.ring, REWARDS, readers, self._agent.seed, gate)
+        self.sampler = self._kept[1]
 
     def replace(self, ring: Ring) -> None:
-        self.ring, self.stored_at = ring, -1
+        self.ring, self.stored_at, self._kept = ring, -1, None
         self.use(self.window, self._readers, self.relabeller)
 
     def reset(self) -> None:
