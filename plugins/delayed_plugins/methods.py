@@ -37,6 +37,8 @@ class Setting:
     n_agents: int | None = None
     """The size of the episodes' agent axis, if they have one. The spaces are one agent's."""
     policy: PolicyView | None = None
+    replay_size: int = 0
+    """The steps that an off-policy learner keeps, all of which the method will go on scoring."""
 
 
 @dataclass(eq=False)

@@ -45,12 +45,12 @@ class CreditWrapper:
         """The agent's `learn`, with the methods attached."""
         if self.agent.get_env() is None:
             raise ValueError("This agent has no environment: pass env= to load, or call set_env.")
-        if not isinstance(callback, list):
-            callback = [
-                callback if isinstance(callback, BaseCallback) else ConvertCallback(callback)
-            ]
+        if not isinstance(callback, BaseCallback | list | None):
+            callback = ConvertCallback(callback)
+        others = [callback] if isinstance(callback, BaseCallback) else callback
         try:
-            self.agent.learn(total_timesteps, [self._callback, *callback], *args, **kwargs)
+            callbacks = [self._callback, *others] if others else self._callback  # a list is slower
+            self.agent.learn(total_timesteps, callbacks, *args, **kwargs)
         finally:
             self._callback.attach(self.agent).stop()
             self._callback.locals, self._callback.globals = {}, {}  # deepcopy fails on modules

@@ -66,7 +66,6 @@ class NStepBuffer:
         self._last_fields |= {*_among("done", done or (), layout)}
         _check_roles(layout, self._rewards, done)
         self._readers = [Reader(method) for method in _checked(methods)]
-        self._layout = [(name, (n_envs, *shape), dtype) for name, (shape, dtype) in layout.items()]
         self._never = np.zeros(n_envs, bool)
         self._open(Ring(size, n_envs, layout, shared))
 
@@ -75,13 +74,13 @@ class NStepBuffer:
 
     def add(self, *, truncated: Any = None, priorities: Any = None, **values: Any) -> None:
         """One step of each environment. `done` ends an episode, as does `truncated`."""
-        self._store(values, self._layout, self._never, truncated, priorities)
+        self._store(values, self._ring.one_step, self._never, truncated, priorities)
 
     def extend(self, *, truncated: Any = None, priorities: Any = None, **values: Any) -> None:
         """`add` for consecutive steps, which lie along a first axis."""
         first = np.shape(values.get(self._rewards[0], 0))
         steps, n_envs = first[0] if first else 1, self._ring.n_envs
-        layout = [(name, (steps, *shape), dtype) for name, shape, dtype in self._layout]
+        layout = [(name, (steps, *shape), dtype) for name, shape, dtype in self._ring.one_step]
         if steps:
             self._store(values, layout, np.zeros((steps, n_envs), bool), truncated, priorities)
 

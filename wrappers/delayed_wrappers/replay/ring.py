@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
+from numba import njit
 
 from delayed_plugins import check_range
 from delayed_wrappers.arrays import Arrays, nest, part_of
@@ -31,6 +32,8 @@ class Ring:
         check_range("The replay's size", size, 1, MAX_ROWS)
         self.n_envs, self.capacity = n_envs, max(size // n_envs, 1) * n_envs
         self.fields = {name: (tuple(shape), np.dtype(t)) for name, (shape, t) in fields.items()}
+        self.one_step = [(name, (n_envs, *shape), t) for name, (shape, t) in self.fields.items()]
+        """Each field with its shape and dtype in one step of all the environments."""
         self.next_of = dict(next_of)
         self.columns = {
             name: np.zeros((self.capacity, *shape), dtype)
@@ -57,25 +60,14 @@ class Ring:
             ):
                 self.add({k: v[part] for k, v in values.items()}, terminated[part], truncated[part])
             return
-        rows, is_open = slice(start, start + count), ~(terminated | truncated)
-        joins = self.is_open
-        if self.added:
-            newest = slice((start or self.capacity) - n_envs, start or self.capacity)
-            if self._successors:
-                joins = self._successors.join_newest(newest, joins, values)
-            self.continues[newest] = joins
         for name, column in self.columns.items():
-            column[rows] = values[name]
-        self.terminated[rows], self.truncated[rows] = terminated, truncated
-        within = is_open[:-n_envs]
+            column[start : start + count] = values[name]
+        joins = _end_steps(
+            start, terminated, truncated, self.is_open, self.terminated, self.truncated
+        )
         if self._successors:
-            within = self._successors.add(rows, within, values)
-        self.continues[rows] = False
-        if count > n_envs:
-            self.continues[start : start + count - n_envs] = within
-            joins = np.concatenate([joins, within])
-        self.begins[rows] = ~joins
-        self.is_open = is_open[-n_envs:]
+            self._successors.add(start, values, joins)
+        _link(start, joins, n_envs, self.continues, self.begins)
         self.added += count
 
     def cut(self, envs: Any = slice(None)) -> None:
@@ -139,6 +131,33 @@ class Ring:
         }
 
 
+@njit(cache=True)
+def _end_steps(
+    start: int,
+    terminates: np.ndarray,
+    truncates: np.ndarray,
+    is_open: np.ndarray,
+    terminated: np.ndarray,
+    truncated: np.ndarray,
+) -> np.ndarray:
+    """Note how the steps for the rows from `start` on end; return which continue an episode."""
+    joins = np.empty(len(terminates), np.bool_)
+    for k in range(len(terminates)):
+        terminated[start + k], truncated[start + k] = terminates[k], truncates[k]
+        env = k % len(is_open)
+        joins[k], is_open[env] = is_open[env], not (terminates[k] or truncates[k])
+    return joins
+
+
+@njit(cache=True)
+def _link(
+    start: int, joins: np.ndarray, n_envs: int, continues: np.ndarray, begins: np.ndarray
+) -> None:
+    for k in range(len(joins)):
+        continues[start + k - n_envs] = joins[k]  # from the ring's end, if negative
+        continues[start + k], begins[start + k] = False, not joins[k]
+
+
 def as_rows(name: str, value: Any, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     """`value` in `shape`. Axes of length 1 may come and go, but nothing is broadcast.
 
@@ -147,6 +166,8 @@ def as_rows(name: str, value: Any, shape: tuple[int, ...], dtype: Any) -> np.nda
     """
     try:
         array = np.asarray(value, dtype)
+        if array.shape == shape:
+            return array
         shaped = array.reshape(shape)
     except (ValueError, TypeError, OverflowError) as error:
         raise ValueError(f"{name} must be {np.dtype(dtype)} of shape {shape}: {error}.") from None

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
@@ -22,9 +23,9 @@ from delayed_plugins import (
     stack_names,
 )
 from delayed_wrappers.sb3.policy_view import policy_view
-from delayed_wrappers.sb3.replay_storage import SB3_BUFFERS
 
 ALREADY_TRAINING = "This agent is already training with a method. To use two, stack their wrappers."
+SB3_BUFFERS = (ReplayBuffer, DictReplayBuffer, NStepReplayBuffer)
 STALENESS = "max_staleness"
 
 Method = CreditMethod | ReplayMethod
@@ -93,8 +94,8 @@ def _build(agent: Any, method: MethodChoice, options: dict[str, Any]) -> Layer:
         check_options(factory, options, name or "method")
         return Layer(factory(**options), name, options)
     own = dict(options)
-    is_ours = isinstance(agent, OffPolicyAlgorithm)
-    staleness = own.pop(STALENESS, None) if is_ours else None
+    is_off_policy = isinstance(agent, OffPolicyAlgorithm)
+    staleness = own.pop(STALENESS, None) if is_off_policy else None
     check_options(Layer, {STALENESS: staleness}, name or "method")
     check_range(STALENESS, staleness or 0, 0, 10**12)
     check_options(factory, own, name or "method")
@@ -105,11 +106,12 @@ def _build(agent: Any, method: MethodChoice, options: dict[str, Any]) -> Layer:
         device=str(agent.device),
         seed=agent.seed,
         policy=policy_view(agent),
+        replay_size=agent.buffer_size if is_off_policy else 0,
     )
     built = factory(setting, **own)
     if not isinstance(built, CreditMethod):
         raise TypeError(f"The method {name or factory!r} is not a delayed_plugins.CreditMethod.")
-    return Layer(built, name, ({STALENESS: staleness} if is_ours else {}) | own, staleness)
+    return Layer(built, name, ({STALENESS: staleness} if is_off_policy else {}) | own, staleness)
 
 
 def _check_agent(agent: Any) -> None:

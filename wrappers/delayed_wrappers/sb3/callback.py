@@ -1,7 +1,7 @@
 """Attaches methods to an agent for the length of one `learn`."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 from stable_baselines3.common.callbacks import BaseCallback
@@ -19,9 +19,6 @@ class Adapter(Protocol):
     saver: Saver
 
     def start(self) -> None: ...
-
-    def record(self, loop: Mapping[str, Any]) -> None:
-        """Told each step's variables in the collection loop."""
 
     def finish(self) -> list[str]:
         """After a `learn` that raised nothing. Returns what the user must be warned of."""
@@ -56,7 +53,8 @@ class CreditCallback(BaseCallback):
         self.attach(self.model).start()
 
     def _on_step(self) -> bool:
-        self.attach(self.model).record(self.locals)
+        if type(self.adapter) is CreditAdapter:  # the others find all they need in a buffer
+            self.adapter.record(self.locals)
         return True
 
     def _on_training_end(self) -> None:

@@ -1,6 +1,6 @@
 """The off-policy adapter: makes an SB3 learner sample by a stack of methods."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +12,9 @@ from delayed_wrappers import checked
 from delayed_wrappers.replay.files import read_replay, with_suffix, write_replay
 from delayed_wrappers.replay.relabelling import Relabeller
 from delayed_wrappers.replay.sampling import Reader
-from delayed_wrappers.sb3.attachment import ALREADY_TRAINING, Layer, window_of
+from delayed_wrappers.sb3.attachment import ALREADY_TRAINING, SB3_BUFFERS, Layer, window_of
 from delayed_wrappers.sb3.replay_buffer import SharedReplayBuffer
-from delayed_wrappers.sb3.replay_storage import SB3_BUFFERS, imported
+from delayed_wrappers.sb3.replay_storage import imported
 from delayed_wrappers.sb3.saving import File, Saver
 
 
@@ -46,9 +46,6 @@ class OffPolicyAdapter:
         self._begin_episodes_if_behind()
         if self._relabeller:
             self._relabeller.has_moved = False
-
-    def record(self, loop: Mapping[str, Any]) -> None:
-        """Steps arrive through the buffer."""
 
     def stop(self) -> None:
         """The methods stay, so that the buffer can be sampled and saved as it was trained on."""

@@ -45,9 +45,6 @@ class OnPolicyAdapter:
         self.saver.install()
         agent.rollout_buffer.compute_returns_and_advantage = self._end_rollout
 
-    def record(self, loop: Mapping[str, Any]) -> None:
-        """Windows need nothing that the buffer lacks."""
-
     def stop(self) -> None:
         vars(self.agent.rollout_buffer).pop("compute_returns_and_advantage", None)
         vars(self.agent).pop("train", None)

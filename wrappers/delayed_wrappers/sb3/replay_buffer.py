@@ -41,6 +41,7 @@ class SharedReplayBuffer(ReplayBuffer):
         self.handle_timeout_termination = original.handle_timeout_termination
         self.optimize_memory_usage = False
         self.own_window = max(getattr(agent, "n_steps", 1), getattr(original, "n_steps", 1))
+        self._never = np.zeros(self.n_envs, bool)
         self.stored_at = 0
         """The agent's `num_timesteps` as of the newest step."""
         self.learn_call: int | None = None
@@ -89,12 +90,9 @@ class SharedReplayBuffer(ReplayBuffer):
     ) -> None:
         ring, n_envs = self.ring, self.n_envs
         given = named(OBS, obs) | named(NEXT_OBS, next_obs) | {ACTIONS: action, REWARDS: reward}
-        values = {
-            name: as_rows(name, given[name], (n_envs, *shape), dtype)
-            for name, (shape, dtype) in ring.fields.items()
-        }
-        terminated, truncated = as_rows("done", done, (n_envs,), bool), np.zeros(n_envs, bool)
-        if self.handle_timeout_termination and np.count_nonzero(terminated):
+        values = {name: as_rows(name, given[name], shape, t) for name, shape, t in ring.one_step}
+        terminated, truncated = as_rows("done", done, (n_envs,), bool), self._never
+        if self.handle_timeout_termination and True in terminated.tolist():
             truncated = terminated & [bool(info.get("TimeLimit.truncated")) for info in infos]
             terminated = terminated & ~truncated
         if self.relabeller:

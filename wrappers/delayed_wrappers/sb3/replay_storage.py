@@ -3,20 +3,18 @@
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
-from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
+from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.preprocessing import get_action_dim, get_obs_shape
 
 from delayed_wrappers.replay.ring import Ring
 
-SB3_BUFFERS = (ReplayBuffer, DictReplayBuffer, NStepReplayBuffer)
 OBS, NEXT_OBS, ACTIONS, REWARDS = "obs", "next_obs", "actions", "rewards"
 IMPORT_BYTES = 2**26
 
 
 def named(prefix: str, observations: Any) -> dict[str, Any]:
     """An observation's parts, or a space's, by their fields' names."""
-    if isinstance(observations, dict | spaces.Dict):
+    if hasattr(observations, "items"):
         return {f"{prefix}.{key}": part for key, part in observations.items()}
     return {prefix: observations}
 

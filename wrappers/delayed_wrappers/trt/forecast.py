@@ -53,13 +53,19 @@ class ForecastTRT(CreditMethod):
     """Steps replayed for each new one."""
     batch_steps: int = 1200
     replay_episodes: int = 256
-    replay_steps: int = 50_000
-    """The replay holds this many steps or `replay_episodes` episodes, whichever is more."""
+    replay_steps: int | None = None
+    """The replay holds this many steps or `replay_episodes` episodes, whichever is more.
+
+    By default 50,000, or an off-policy learner's replay if larger: a forecast that has forgotten
+    the early failures no longer tells them from successes.
+    """
     replay_megabytes: float = 256.0
 
     causal = True
 
     def __post_init__(self) -> None:
+        if self.replay_steps is None:
+            self.replay_steps = min(max(50_000, self.setting.replay_size), 10**8)
         check_range("alpha", self.alpha, 0, 1)
         check_range("hidden", self.hidden, 2, 4096)
         check_range("learning_rate", self.learning_rate, 1e-9, 1)
