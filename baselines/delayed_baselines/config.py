@@ -12,8 +12,8 @@ FORMAT = 2  # format 1 is the same without `wrappers`
 WINDOW = 100  # episodes in a mean score
 # The fields that say what is to be learned. Runs can be compared if they agree on these.
 TASK_FIELDS = ("env", "env_kwargs", "wrappers", "delay_reward", "score", "solved")
-# What an off-policy run records of its values.
-Q_COLUMNS = ("mean_q", "max_q")
+# What an off-policy run records of its values, and their titles.
+Q_COLUMNS = {"mean_q": "Mean Q", "max_q": "Max Q"}
 
 Key = tuple[str, ...]
 """The path to a setting, such as ("algo_kwargs", "gamma")."""

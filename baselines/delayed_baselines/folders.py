@@ -9,13 +9,13 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
 from filelock import FileLock, Timeout
 
-from delayed_baselines.config import RunConfig
+from delayed_baselines.config import Q_COLUMNS, RunConfig
 from delayed_plugins.files import PARTIAL, clear_partial, write_atomically
 
 CONFIG, RESULT, ERROR, VERSIONS = "config.json", "result.json", "error.txt", "versions.json"
@@ -40,6 +40,8 @@ class Outcome:
     score: float = math.nan
     frames_to_solve: float = math.inf
     seconds_to_solve: float = math.inf
+    mean_q: float = math.nan
+    max_q: float = math.nan
 
     @property
     def is_solved(self) -> bool:
@@ -94,7 +96,9 @@ def read_outcome(folder: Path, config: RunConfig) -> Outcome:
         final = _last_row(folder / METRICS, config.budget)
     with naming(folder / RESULT):
         counts = int(final["frames"]), float(final["seconds"]), int(final["episodes"])
-        return Outcome(status, *counts, float(final.get(config.score, math.nan)), *solving)
+        values = {name: float(final[name]) for name in Q_COLUMNS if final.get(name, "") != ""}
+        score = float(final.get(config.score, math.nan))
+        return replace(Outcome(status, *counts, score, *solving), **values)  # type: ignore[arg-type]
 
 
 @contextmanager

@@ -1,8 +1,9 @@
-"""Sets of named arrays: what is saved in place of a pickle."""
+"""Helpers for arrays, and for the sets of named ones that are saved in place of a pickle."""
 
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,11 @@ def nest(**parts: Mapping[str, np.ndarray]) -> Arrays:
 def part_of(state: Mapping[str, np.ndarray], part: str) -> Mapping[str, np.ndarray]:
     """The inverse of `nest`. If `state` is an open npz file, an array is read only when used."""
     return _Part(state, f"{part}/")
+
+
+def largest(values: np.ndarray) -> Any:
+    """`max`, NaN included, at a fifth of its cost on a small batch."""
+    return values[values.argmax()]
 
 
 def generator_state(rng: np.random.Generator) -> Arrays:

@@ -5,6 +5,8 @@ import math
 import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator
 
+from delayed_baselines.config import Q_COLUMNS
 from delayed_baselines.reports.estimates import Estimate
 from delayed_baselines.reports.summaries import Summary, column
 
@@ -50,14 +53,23 @@ def draw(summaries: Sequence[Summary]) -> Iterator[tuple[str, Figure]]:
     )
     compared = list(filter(None, methods))
     rows = max(1, MAX_ROWS // max(map(len, tasks)))
-    for name, drawer, shown, page_size in (
+    pages: list[tuple[str, Any, list[Task], int]] = [
         ("curves", _curves, tasks, MAX_PANELS),
         ("solving", _solving, solvable, rows),
         ("improvement", _improvement, compared, rows),
-    ):
+    ]
+    for q, title in Q_COLUMNS.items():
+        valued = ([_with_curve(s, q) for s in task if q in s.q_curves] for task in tasks)
+        pages.append((q, partial(_curves, title=title), list(filter(None, valued)), MAX_PANELS))
+    for name, drawer, shown, page_size in pages:
         for page, first in enumerate(range(0, len(shown), page_size), 1):
             figure = drawer(shown[first : first + page_size], looks)
             yield (name if page == 1 else f"{name}-{page}"), figure
+
+
+def _with_curve(summary: Summary, q_column: str) -> Summary:
+    frames, curve = summary.q_curves[q_column]
+    return replace(summary, frames=frames, curve=curve)
 
 
 def _looks(summaries: Sequence[Summary]) -> Looks:
@@ -94,7 +106,8 @@ def _page(
     return figure
 
 
-def _curves(tasks: list[Task], looks: Looks) -> Figure:
+def _curves(tasks: list[Task], looks: Looks, title: str | None = None) -> Figure:
+    """Of the score, or of what has that `title`."""
     configs = [task[0].group.config for task in tasks]
     variants = set(Counter(config.env for config in configs).values())
     # A row for each environment, where they have as many variants.
@@ -104,26 +117,26 @@ def _curves(tasks: list[Task], looks: Looks) -> Figure:
     width = WIDTH if columns > 1 else 0.65 * WIDTH
     figure = _page(tasks, looks, width, rows * (0.55 + min(0.72 * width / columns, 2.3)))
     is_one_scale = len({(c.score, c.solved) for c in configs}) == 1 and bool(configs[0].solved)
-    grid = figure.subplots(rows, columns, squeeze=False, sharey=is_one_scale)
+    grid = figure.subplots(rows, columns, squeeze=False, sharey=is_one_scale and not title)
     for index, (axes, task) in enumerate(itertools.zip_longest(grid.flat, tasks)):
         if task is None:
             axes.remove()
             continue
-        _draw_curves(axes, task, looks)
+        _draw_curves(axes, task, looks, None if title else configs[index].solved)
         axes.set_title(_wrapped(task[0].group.task, int(14 * width / columns)))
         if index % columns == 0 or configs[index].score != configs[index - 1].score:
-            axes.set_ylabel(f"{configs[index].score} (IQM)")
+            axes.set_ylabel(f"{title or configs[index].score} (IQM)")
         if index + columns >= len(tasks):
             axes.set_xlabel("Frames")
     return figure
 
 
-def _draw_curves(axes: Axes, task: Task, looks: Looks) -> None:
+def _draw_curves(axes: Axes, task: Task, looks: Looks, solved: float | None) -> None:
     for summary in task:
         look, (value, low, high) = looks[summary.group.learner], summary.curve
         axes.fill_between(summary.frames, low, high, color=look["color"], alpha=0.16, linewidth=0)
         axes.plot(summary.frames, value, linewidth=1.2, marker="." * (len(value) == 1), **look)
-    if (solved := task[0].group.config.solved) is not None:
+    if solved is not None:
         axes.axhline(solved, color="#BBBBBB", linestyle=":", linewidth=0.8, zorder=0)
     axes.set_xlim(left=0)
     axes.xaxis.set(major_locator=MaxNLocator(4), major_formatter=FuncFormatter(_tick_label))

@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -68,16 +69,18 @@ def load_groups(roots: Sequence[Path], solved: float | None = None) -> tuple[lis
     return _ordered(groups), len(records) - sum(len(group.runs) for group in groups)
 
 
-def read_curve(folder: Path, config: RunConfig) -> np.ndarray:
-    """(rows, 4) of frames, seconds, episodes and score, within the run's budget."""
-    path, score = folder / folders.METRICS, config.score
+def read_curve(folder: Path, config: RunConfig, q_column: str | None = None) -> np.ndarray:
+    """(rows, 4) of frames, seconds, episodes and the score or `q_column`, within the budget."""
+    path, score = folder / folders.METRICS, q_column or config.score
     header, *lines = path.read_text("utf-8").splitlines() or [""] if path.is_file() else [""]
     columns = next(csv.reader([header]))
     if score not in columns:
         return np.empty((0, 4))
     with folders.naming(path):
         wanted = [columns.index(name) for name in ("frames", "seconds", "episodes", score)]
-        curve = np.loadtxt(lines, delimiter=",", usecols=wanted, ndmin=2)
+        blanks: Any = {wanted[3]: lambda cell: float(cell or "nan")} if q_column else None
+        curve = np.loadtxt(lines, delimiter=",", usecols=wanted, ndmin=2, converters=blanks)
+    curve = curve[~np.isnan(curve[:, 3])] if q_column else curve
     return curve[curve[:, 0] <= config.budget]
 
 

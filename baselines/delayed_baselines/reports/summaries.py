@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from delayed_baselines.config import Q_COLUMNS
 from delayed_baselines.reports import estimates
 from delayed_baselines.reports.estimates import NO_ESTIMATE, Estimate
 from delayed_baselines.reports.loading import Group, read_curve
@@ -27,6 +28,10 @@ class Summary:
     frames: np.ndarray
     curve: Estimate
     """The score at `frames`."""
+    seconds: Estimate
+    q_values: dict[str, Estimate]
+    """The last of each Q column, if the runs have them."""
+    q_curves: dict[str, tuple[np.ndarray, Estimate]]
 
     @property
     def solved(self) -> int:
@@ -74,10 +79,25 @@ def _summary(group: Group, baseline: Group | None, horizon: float) -> Summary:
         if not (config.until_solved or baseline.config.until_solved):
             higher_score = _chance(group, baseline, by_frames=False)
     end = min(horizon, config.steps) if config.until_solved else column(group, "frames").max()
-    score = estimates.interquartile_mean(scores[~np.isnan(scores)])
+    recorded = (name for name in Q_COLUMNS if not np.isnan(column(group, name)).all())
+    values = {name: _typical(column(group, name)) for name in recorded}
     return Summary(
-        group, score, frames, seconds, baseline, improvement, higher_score, *_curve(group, end)
+        group,
+        _typical(scores),
+        frames,
+        seconds,
+        baseline,
+        improvement,
+        higher_score,
+        *_curve(group, end),
+        _typical(column(group, "seconds")),
+        values,
+        {name: _curve(group, end, name) for name in values},
     )
+
+
+def _typical(values: np.ndarray) -> Estimate:
+    return estimates.interquartile_mean(values[~np.isnan(values)])
 
 
 def _chance(group: Group, baseline: Group, by_frames: bool) -> Estimate:
@@ -92,9 +112,11 @@ def _chance(group: Group, baseline: Group, by_frames: bool) -> Estimate:
     return estimates.probability_of_improvement(*np.split(ranks.ravel(), [len(group.runs)]))
 
 
-def _curve(group: Group, end: float) -> tuple[np.ndarray, Estimate]:
+def _curve(group: Group, end: float, q_column: str | None = None) -> tuple[np.ndarray, Estimate]:
     """From when every run has a score. A run that ends sooner than `end` keeps its last one."""
-    curves = [curve for run in group.runs if len(curve := read_curve(run.folder, run.config))]
+    curves = [
+        curve for run in group.runs if len(curve := read_curve(run.folder, run.config, q_column))
+    ]
     if not curves:
         return np.empty(0), Estimate(*np.empty((3, 0)))
     frames = np.unique(np.linspace(max(c[0, 0] for c in curves), end, CURVE_POINTS).round())

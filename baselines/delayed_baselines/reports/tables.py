@@ -14,9 +14,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from delayed_baselines.config import WINDOW
+from delayed_baselines.config import Q_COLUMNS, WINDOW
 from delayed_baselines.folders import write_csv
-from delayed_baselines.reports.estimates import Estimate
+from delayed_baselines.reports.estimates import NO_ESTIMATE, Estimate
 from delayed_baselines.reports.loading import Record
 from delayed_baselines.reports.summaries import Summary
 
@@ -107,12 +107,14 @@ def _tables(summaries: Sequence[Summary]) -> Iterator[tuple[str, list[str], list
         rivals = list(same_task)
         config = rivals[0].group.config
         baselines = {s.baseline.learner for s in rivals if s.baseline}
-        rows = [_row(summary, summary.group.learner in baselines) for summary in rivals]
+        # Runs that stop when solved differ in length, so their last values compare nothing.
+        shows_values = any(s.q_values and not s.group.config.until_solved for s in rivals)
+        rows = [_row(s, s.group.learner in baselines, shows_values) for s in rivals]
         goal = "" if config.solved is None else f", solved at {config.solved:g}"
         yield f"{task} ({config.score}{goal})", list(rows[0]), [list(r.values()) for r in rows]
 
 
-def _row(summary: Summary, is_baseline: bool) -> dict[str, str]:
+def _row(summary: Summary, is_baseline: bool, shows_values: bool) -> dict[str, str]:
     group = summary.group
     labels, statuses = group.runs[0].labels, group.statuses
     tuned = f" (tuned to {labels.tuned})" if labels.tuned and not labels.is_tuning else ""
@@ -123,6 +125,10 @@ def _row(summary: Summary, is_baseline: bool) -> dict[str, str]:
         row["Solved"] = str(summary.solved)
         row["Frames"] = _interval(summary.frames_to_solve, _count)
         row["Seconds"] = _interval(summary.seconds_to_solve, _count)
+    if shows_values:
+        for name, title in Q_COLUMNS.items():
+            row[title] = _interval(summary.q_values.get(name, NO_ESTIMATE), _figure)
+        row["Training seconds"] = _interval(summary.seconds, _count)
     chance = _interval(summary.improvement, "{:.2f}".format)
     return row | {"P(better)": "best plain" if is_baseline else chance}
 
@@ -159,12 +165,17 @@ def _summary_rows(summary: Summary) -> Iterator[dict[str, Any]]:
     row |= {"threshold": config.solved, "solved": None if config.solved is None else summary.solved}
     for name in ("score", "frames_to_solve", "seconds_to_solve", "improvement", "higher_score"):
         row |= _bounds(name, getattr(summary, name))
-    yield row | {"baseline": summary.baseline.learner if summary.baseline else None}
+    row |= {"baseline": summary.baseline.learner if summary.baseline else None}
+    for name, estimate in {"seconds": summary.seconds, **summary.q_values}.items():
+        row |= _bounds(name, estimate)
+    yield row
 
 
 def _run_rows(summary: Summary) -> Iterator[dict[str, Any]]:
     for run in summary.group.runs:
-        yield {"seed": run.config.seed, **asdict(run.outcome), "folder": str(run.folder)}
+        row = {"seed": run.config.seed, **asdict(run.outcome), "folder": str(run.folder)}
+        values = {name: row.pop(name) for name in Q_COLUMNS}
+        yield row | (values if summary.q_values else {})
 
 
 def _points(summary: Summary) -> Iterator[dict[str, Any]]:

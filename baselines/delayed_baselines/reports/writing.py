@@ -6,6 +6,7 @@ from pathlib import Path
 
 import matplotlib
 
+from delayed_baselines.config import Q_COLUMNS
 from delayed_baselines.reports import figures, tables
 from delayed_baselines.reports.loading import load_groups
 from delayed_baselines.reports.summaries import summarise
@@ -40,7 +41,8 @@ def write_report(roots: Sequence[Path], out: Path, solved: float | None = None) 
 
 def _earlier_figures(out: Path) -> list[Path]:
     """The figures of the report in `out`. Files of those names that are no report's are refused."""
-    ours = r"(curves|solving|improvement)(-\d+)?\.(png|pdf)|(summary|runs|curves)\.csv|report\.md"
+    drawn = "|".join(["curves", "solving", "improvement", *Q_COLUMNS])
+    ours = rf"({drawn})(-\d+)?\.(png|pdf)|(summary|runs|curves)\.csv|report\.md"
     present = [path for path in out.glob("*") if re.fullmatch(ours, path.name)]
     is_report = (out / REPORT).is_file() and tables.KEY[:30].encode() in (out / REPORT).read_bytes()
     if present and not is_report:

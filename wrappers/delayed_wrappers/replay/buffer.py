@@ -13,6 +13,7 @@ from delayed_wrappers.replay.files import read_replay, write_replay
 from delayed_wrappers.replay.n_step import NStep
 from delayed_wrappers.replay.ring import MAX_ROWS, Ring, as_rows
 from delayed_wrappers.replay.sampling import Reader, Sampler
+from delayed_wrappers.replay.serials import rows_of, serials_of
 from delayed_wrappers.replay.windows import discounted_sums, windows
 
 RESERVED = ("truncated", "priorities", "discounts", "indexes", "weights")
@@ -105,23 +106,13 @@ class NStepBuffer:
     def update_priorities(self, indexes: Any, priorities: Any) -> None:
         """Give TD errors for a sample's `indexes`. Steps overwritten since are passed over."""
         self._check_takes_priorities()
-        ring, indexes = self._ring, np.ravel(indexes)
+        ring, indexes = self._ring, np.asarray(indexes).ravel()
         errors = as_rows("priorities", priorities, indexes.shape, np.float32)
-        if not len(indexes):
-            return
-        if (
-            indexes.dtype.kind not in "iu"
-            or (low := indexes.min()) < 0
-            or indexes.max() >= ring.added
-        ):
-            raise ValueError(
-                f"indexes must be a sample's: whole numbers from 0 to {ring.added - 1}."
-            )
-        if low < ring.added - ring.capacity:
-            is_stored = indexes >= ring.added - ring.capacity
-            self.update_priorities(indexes[is_stored], errors[is_stored])
-        else:
-            self._sampler.report(indexes.astype(np.int64) % ring.capacity, errors, self._progress)
+        if len(indexes) and indexes.dtype.kind not in "iu":
+            raise ValueError(f"indexes must be a sample's, and are {indexes.dtype}.")
+        rows, errors = rows_of(indexes.astype(np.int64), errors, ring.added, ring.capacity)
+        if len(rows):
+            self._sampler.report(rows, errors, self._progress)
 
     def get_all_transitions(self) -> Arrays:
         """Every stored step's window, oldest first."""
@@ -197,9 +188,7 @@ class NStepBuffer:
                 batch[name] = sums.reshape(len(rows), *shape)
             else:
                 batch[name] = ring.take(name, lasts if name in self._last_fields else rows)
-        # Serial numbers, by which `update_priorities` knows a step that has been overwritten.
-        laps, position = divmod(ring.added, ring.capacity)
-        batch["indexes"] = rows + ring.capacity * (laps - (rows >= position)) if laps else rows
+        batch["indexes"] = serials_of(rows, ring.added, ring.capacity)
         batch["discounts"] = discounts[:, None]
         return batch
 

@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from delayed_plugins import ReplayMethod, Steps, check_options, check_range
+from delayed_wrappers.arrays import largest
 
 # Work on every row is done once this share of them has changed, so it is constant for each change.
 REFRESH_SHARE = 0.25
@@ -48,7 +49,7 @@ class Prioritized(ReplayMethod):
         return self._set(rows, np.full(len(rows), self._largest, np.float32), self._alpha)
 
     def on_errors(self, rows: np.ndarray, errors: np.ndarray, progress: float) -> np.ndarray:
-        self._largest = max(self._largest, float(errors.max()))
+        self._largest = max(self._largest, float(largest(errors)))
         final = self.alpha if self.final_alpha is None else self.final_alpha
         return self._set(rows, errors, self.alpha + progress * (final - self.alpha))
 

@@ -5,7 +5,14 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from delayed_plugins import ReplayMethod, Steps
-from delayed_wrappers.arrays import Arrays, generator_state, nest, part_of, restore_generator
+from delayed_wrappers.arrays import (
+    Arrays,
+    generator_state,
+    largest,
+    nest,
+    part_of,
+    restore_generator,
+)
 from delayed_wrappers.replay.ring import Ring
 from delayed_wrappers.replay.tree import SumTree
 
@@ -79,12 +86,12 @@ class Sampler:
                 weights = factors if weights is None else weights * factors
         for method in self.methods:
             self.update(method.on_sample(rows))
-        return rows, None if weights is None else (weights / weights.max()).astype(np.float32)
+        return rows, None if weights is None else (weights / largest(weights)).astype(np.float32)
 
     def report(self, rows: np.ndarray, errors: np.ndarray, progress: float) -> None:
         """Pass on the TD errors of `rows`."""
         errors = np.abs(errors, dtype=np.float32)
-        if not errors.max() < np.inf:
+        if not largest(errors) < np.inf:
             raise ValueError("A TD error is NaN or infinite, and so can be no priority.")
         self._catch_up()
         for method in self.methods:
