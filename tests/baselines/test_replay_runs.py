@@ -132,7 +132,7 @@ def test_atari_reports_the_score_that_it_clips():
     for clip_reward in (True, False):
         env = gym.make("delayed_envs:AtariBowling-v0", clip_reward=clip_reward)
         assert env.reset(seed=0)[0].shape == (4, 84, 84)
-        steps = [env.step(action) for action in np.random.default_rng(0).integers(6, size=500)]
+        steps = [env.step(action) for action in np.random.default_rng(0).integers(6, size=1500)]
         totals.append((sum(step[1] for step in steps), steps[-1][4]["score"]))
     assert 0 < totals[0][0] < totals[0][1] == totals[1][0] == totals[1][1]
 
