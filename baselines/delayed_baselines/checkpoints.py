@@ -3,7 +3,7 @@
 import json
 import zipfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -40,13 +40,20 @@ class Checkpoint:
     @contextmanager
     def opened(cls, path: Path) -> Iterator[Self]:
         """The snapshot's arrays are read as they are used, so a replay is never held twice."""
-        try:
-            with NpzFile(path) as arrays:  # type: ignore[arg-type]
-                records = json.loads(arrays["records"].tobytes())
-                if (version := records.pop("format")) != FORMAT:
-                    raise ValueError(
-                        f"{path} is in format {version}, and this release reads {FORMAT}."
-                    )
-                yield cls(arrays["model"].tobytes(), part_of(arrays, "snapshot"), records)
-        except (zipfile.BadZipFile, json.JSONDecodeError, EOFError, KeyError) as error:
-            raise ValueError(f"{path} is damaged. Delete it to start the run again.") from error
+        with ExitStack() as stack:
+            with _blaming(path, ValueError, KeyError):
+                arrays = stack.enter_context(NpzFile(path))  # type: ignore[arg-type]
+                model, records = arrays["model"].tobytes(), json.loads(arrays["records"].tobytes())
+            if (version := records.pop("format")) != FORMAT:
+                raise ValueError(f"{path} is in format {version}, and this release reads {FORMAT}.")
+            with _blaming(path):
+                yield cls(model, part_of(arrays, "snapshot"), records)
+
+
+@contextmanager
+def _blaming(path: Path, *also: type[Exception]) -> Iterator[None]:
+    damage: tuple[type[Exception], ...] = (zipfile.BadZipFile, EOFError, *also)
+    try:
+        yield
+    except damage as error:
+        raise ValueError(f"{path} is damaged. Delete it to start the run again.") from error

@@ -53,8 +53,10 @@ def _parse(name: str, arguments: list[str]) -> Any:
         f"--{p.name.replace('_', '-')}" for p in (others if is_positional else [first, *others])
     }
     valid = {"--help", *flags, *(f"--no-{flag[2:]}" for flag in flags)}
-    for word in arguments:
-        flag = word.partition("=")[0].replace("_", "-")
+    typed = [word.partition("=")[0].replace("_", "-") for word in arguments]
+    if typed.count("--method") > 1:  # of which only the last would count
+        raise UsageError("Give --method once. To stack methods, join them as in trt+n-step.")
+    for flag in typed:
         if flag.startswith("--") and flag not in valid:
             raise UsageError(unknown_name("option", flag, flags))
 

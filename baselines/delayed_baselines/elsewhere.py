@@ -37,19 +37,24 @@ class Bsuite(gym.Env):
     """A task of bsuite by its module and class, such as "catch.Catch", with its options."""
 
     def __init__(self, task: str = "catch.Catch", **options: Any) -> None:
+        if options.pop("render_mode", None):
+            raise ValueError("bsuite's tasks cannot be drawn.")
         module, _, name = task.partition(".")
         require("bsuite", extra="bsuite")
         self._maker = pkgutil.resolve_name(f"bsuite.environments.{module}:{name}")
-        self._options = options
-        self._task = self._maker(**options)
+        self._parameters = inspect.signature(self._maker).parameters
+        # It says which action does what, so copies that differed in it would be different tasks.
+        mapping = {"mapping_seed": 0} if "mapping_seed" in self._parameters else {}
+        self._options = mapping | options
+        self._task = self._maker(**self._options)
         size = np.prod(self._task.observation_spec().shape)
         self.observation_space = spaces.Box(-np.inf, np.inf, (size,), np.float32)
         self.action_space = spaces.Discrete(self._task.action_spec().num_values)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)
-        if seed is not None and "seed" in inspect.signature(self._maker).parameters:
-            self._task = self._maker(**self._options, seed=seed % 2**32)
+        if seed is not None and "seed" in self._parameters:
+            self._task = self._maker(**self._options | {"seed": seed % 2**32})
         return self._flat(self._task.reset()), {}
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:

@@ -16,7 +16,7 @@ from delayed_baselines.folders import write_csv
 from delayed_baselines.plots import save_figure
 from delayed_baselines.runs import Run
 from delayed_baselines.tasks import make_env, task_of
-from delayed_plugins import METHODS, ReplayMethod, stack_names
+from delayed_plugins.stacks import is_replay_method, stack_names
 
 KEY_FRAMES = 5
 CREDIT_COLOUR, REWARD_COLOUR = "tab:blue", "tab:orange"
@@ -43,8 +43,7 @@ class Explanation:
 def explain(run: Run, deterministic: bool = False) -> Explanation:
     """Play one episode, and ask the run's method for its credit."""
     name = run.config.method
-    innermost = METHODS.load(stack_names(name)[0])
-    if name == "none" or (isinstance(innermost, type) and issubclass(innermost, ReplayMethod)):
+    if name == "none" or is_replay_method(stack_names(name)[0]):
         raise ValueError(
             f"{run.folder} was trained with --method {name}: it has no credit to show."
         )

@@ -2,13 +2,14 @@
 
 import tomllib
 from dataclasses import replace
+from functools import reduce
 from importlib.resources import files
 from typing import Any
 
 from delayed_baselines.config import RunConfig, overlay
 from delayed_baselines.tasks import make_env
 from delayed_plugins import LEARNERS, METHODS, split_options, stack_names
-from delayed_plugins.stacks import option_key
+from delayed_plugins.stacks import is_replay_method, option_key
 
 MAX_ROLLOUT_STEPS = 2048
 
@@ -62,7 +63,7 @@ def batch_size(n_steps: int, n_envs: int, minibatches: int) -> int:
 
 
 def _preset(env: str, algo: str, names: list[str], large_batch: bool) -> dict[str, Any]:
-    """The task's settings, then the learner's, then those for the innermost method or else TRT.
+    """The task's settings, under the learner's for the credit method and each replay method.
 
     Its `method_kwargs` is a list, with each method's own.
     """
@@ -70,9 +71,10 @@ def _preset(env: str, algo: str, names: list[str], large_batch: bool) -> dict[st
     large, task = tables["large-batch"], tables.get(env, {})
     task = overlay(tables.get(task.pop("like", None), {}), task)
     methods = task.pop("learners", {}).get(algo, {})
-    preset = overlay(
-        overlay(task, methods.pop("all", {})), methods.get(names[0], methods.get("trt", {}))
-    )
+    samplers = sorted(name for name in names if is_replay_method(name))
+    credit = "none" if names[0] in samplers else names[0]
+    base: Any = next((methods[name] for name in (credit, "trt", "none") if name in methods), {})
+    preset = reduce(overlay, [task, base, *(methods.get(name, {}) for name in samplers)])
     options = [methods.get(name, {}).get("method_kwargs", {}) for name in names]
     if large_batch:
         if not methods or algo not in large["learners"]:

@@ -16,13 +16,18 @@ class Steps:
     Environments are interleaved, so the step after row i is row (i + n_envs) % C.
     """
 
-    rewards: np.ndarray
-    """(C,) the environment's own."""
+    reward_column: np.ndarray
     terminated: np.ndarray
     """(C,) the step ended its episode, other than by a time limit."""
     continues: np.ndarray
     """(C,) the step after is stored, and is of the same episode."""
     n_envs: int
+
+    @property
+    def rewards(self) -> np.ndarray:
+        """(C,) the environment's own. Of a reward with several numbers, the first."""
+        column = self.reward_column
+        return column if column.ndim == 1 else column.reshape(len(column), -1)[:, 0]
 
 
 @dataclass(eq=False)

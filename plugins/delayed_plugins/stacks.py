@@ -3,14 +3,21 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from delayed_plugins.discovery import METHODS
 from delayed_plugins.options import unknown_name
+from delayed_plugins.replay import ReplayMethod
 
 
 def stack_names(name: str) -> list[str]:
     names = [part.strip() for part in name.split("+")]
-    if len(names) > 1 and ("none" in names or "" in names):
+    if "," in name or (len(names) > 1 and ("none" in names or "" in names)):
         raise ValueError(f"Cannot stack {name!r}: join methods other than none, as in trt+n-step.")
     return names
+
+
+def is_replay_method(name: str) -> bool:
+    plugin = METHODS.load(name)
+    return isinstance(plugin, type) and issubclass(plugin, ReplayMethod)
 
 
 def split_options(names: Sequence[str], options: Mapping[str, Any]) -> list[dict[str, Any]]:
@@ -32,9 +39,8 @@ def split_options(names: Sequence[str], options: Mapping[str, Any]) -> list[dict
         if isinstance(value, dict):
             raise ValueError(unknown_name(f"method of {'+'.join(names)}", key, names))
         raise ValueError(
-            f"In a stack, an option follows its method's name: "
-            f"write {' or '.join(f'{name}.{key}' for name in names)}, "
-            f"or in Python {keys[-1]}={{{key!r}: {value!r}}}."
+            f"In a stack, an option follows its method's name: write METHOD.{key}, "
+            f"or in Python METHOD={{{key!r}: {value!r}}}, where METHOD is {' or '.join(keys)}."
         )
     return [dict(named.get(key, {})) for key in keys]
 

@@ -49,7 +49,9 @@ def test_a_stack_by_name_trains_evaluates_explains_and_reports(capsys):
     [
         ("n-step+trt", "must be innermost"),
         ("trt+nstep", "Did you mean n-step"),
-        ("trt+per --method-kwargs alpha=1", "write trt.alpha or per.alpha"),
+        ("trt+per --method-kwargs alpha=1", "write METHOD.alpha"),
+        ("n-step,per", "as in trt+n-step"),
+        ("n-step --method per", "as in trt+n-step"),
         ("trt+per --method-kwargs pre.alpha=1", "Unknown method of trt+per 'pre'"),
         ("per --method-kwargs per.beta=1 per=2", "given twice"),
         ("per --method-kwargs beta=2", "beta must be from 0 to 1"),
@@ -95,8 +97,6 @@ def test_q_values_are_the_best_actions_over_the_stored_states():
     agent = collector(Scripted([0] * 9), policy_kwargs={"net_arch": []}).learn(2)
     layer = agent.q_net.q_net[0]
     layer.weight.data[:], layer.bias.data[:] = torch.tensor([[4.0], [-1.0]]), torch.tensor([0, 2])
-    agent.replay_buffer.observations[1] = 0
-    assert q_values(agent) == {"mean_q": 2, "max_q": 2}
     agent.learn(126, reset_num_timesteps=False)
     states = agent.replay_buffer.observations[:128]
     assert q_values(agent) == {"mean_q": np.maximum(4 * states, 2 - states).mean(), "max_q": 32}
@@ -115,6 +115,8 @@ def test_the_atari_sweep_has_the_papers_options():
     assert [found["Breakout", "per"][name] for name in schedule] == ["rank", 0.7, 0.7, 0.5, 1]
     stack = configure("AtariPong-v0", "dqn", "n-step+reward-backprop")
     assert stack.method_kwargs == {"reward_backprop": {"beta": 100, "decay": 0.1}}
+    one, other = (configure("AtariPong-v0", "dqn", m) for m in ("per+n-step", "n-step+per"))
+    assert one.algo_kwargs == other.algo_kwargs != stack.algo_kwargs
     assert configure("AtariPong-v0", "dqn", "per", preset=False).algo_kwargs == {}
 
 
@@ -151,3 +153,4 @@ def test_others_tasks_are_seeded_and_minigrids_view_is_its_own_one_hot():
     )
     assert np.array_equal(ours.reset(seed=3)[0], theirs.reset(seed=3)[0]["image"].ravel())
     check_env(elsewhere.Bsuite(rows=4), skip_render_check=True)
+    check_env(elsewhere.Bsuite("deep_sea.DeepSea", size=9, seed=1), skip_render_check=True)

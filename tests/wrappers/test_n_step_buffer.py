@@ -163,6 +163,21 @@ def test_the_error_of_an_overwritten_step_is_not_given_to_its_successor():
     np.testing.assert_allclose(shares(buffer), [0, 0.25, 0.75], atol=1e-3)
 
 
+def test_an_index_from_before_a_clear_is_passed_over():
+    buffer = filled([0] * 2, methods=[Prioritized(alpha=1)], seed=0)
+    old = buffer.sample(2)["indexes"]
+    buffer.clear()
+    buffer.extend(obs=[0, 1], rew=[0, 0], next_obs=[1, 2], done=[0, 0], priorities=[1, 3])
+    buffer.update_priorities(old, [100, 100])
+    np.testing.assert_allclose(shares(buffer), [0, 0, 0.25, 0.75], atol=1e-3)
+
+
+def test_observations_that_never_follow_on_are_warned_of():
+    buffer, zeros = filled([], next_of="obs"), np.zeros(100)
+    with pytest.warns(UserWarning, match="leave out next_of"):
+        buffer.extend(obs=zeros, next_obs=zeros + 1e-6, rew=zeros, done=zeros)
+
+
 @pytest.mark.parametrize("kind", ["proportional", "rank"])
 def test_a_loaded_buffer_goes_on_as_the_saved_one(kind, tmp_path):
     def build():
@@ -212,7 +227,7 @@ def test_a_file_that_does_not_fit_is_named_and_costs_nothing(tmp_path):
     ],
 )
 def test_a_bad_step_is_refused_whole(change, message):
-    buffer = NStepBuffer(2, {"obs": {"shape": 3}, "rew": {}}, done=None, n_envs=2)
+    buffer = NStepBuffer(2, {"obs": {"shape": 3}, "rew": {}}, done=None, next_fields=(), n_envs=2)
     buffer.add(obs=np.ones((2, 3)), rew=[1, 2])
     with pytest.raises(ValueError, match=message):
         buffer.add(**{"obs": np.zeros((2, 3)), "rew": [0, 0]} | change)
@@ -223,6 +238,8 @@ def test_a_bad_step_is_refused_whole(change, message):
     ("act", "message"),
     [
         (lambda: NStepBuffer(9, FIELDS, rewards="reward"), "Did you mean rew"),
+        (lambda: NStepBuffer(9, {"s2": {}, "rew": {}, "done": {}}), "Name them in next_fields"),
+        (lambda: filled([]).add(**dict.fromkeys(FIELDS, (0, 0))), "extend takes several"),
         (lambda: NStepBuffer(9, FIELDS, n=0), "n must be from 1"),
         (lambda: NStepBuffer(10**10, FIELDS), "size must be from 1"),
         (lambda: NStepBuffer(9, FIELDS | {"rew": {"dtype": int}}), "since they are summed"),

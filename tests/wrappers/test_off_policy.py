@@ -15,6 +15,7 @@ from sb3_contrib.common.utils import quantile_huber_loss
 from stable_baselines3 import A2C, DDPG, DQN, SAC, TD3
 from stable_baselines3.common.buffers import DictReplayBuffer, ReplayBuffer
 from stable_baselines3.common.callbacks import CheckpointCallback, ConvertCallback
+from stable_baselines3.common.utils import set_random_seed
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize, VecTransposeImage
 from torch.nn import functional
 
@@ -246,6 +247,53 @@ def test_a_learner_whose_errors_cannot_be_read_is_an_error():
         PrioritizedWrapper(small(Blind)).learn(40)
 
 
+def test_a_learner_that_ignores_the_discounts_is_an_error():
+    class OneStep(DQN):
+        def train(self, gradient_steps, batch_size):
+            batch = self.replay_buffer.sample(batch_size)
+            assert (batch.rewards + self.gamma * (1 - batch.dones)).isfinite().all()
+
+    with pytest.raises(RuntimeError, match=r"ignores replay_data\.discounts"):
+        NStepWrapper(small(OneStep)).learn(40)
+
+
+def test_actions_of_several_axes():
+    def agent():
+        return SAC(
+            "MlpPolicy",
+            AnySpaces(spaces.Box(0, 1, (2,)), spaces.Box(-1, 1, (2, 3))),
+            **copy.deepcopy(SMALL),
+        )
+
+    assert torch.equal(weights(agent().learn(30)), weights(TRTWrapper(agent(), alpha=0).learn(30)))
+
+
+def test_a_wrapper_saves_and_loads_its_own_priorities_whoever_trained_last(tmp_path):
+    agent = PrioritizedWrapper(small(DQN)).learn(40)
+    expected = agent.replay_buffer.priorities[:20]
+    agent.agent.learn(8)
+    agent.save_replay_buffer(tmp_path / "replay")
+    agent.load_replay_buffer(tmp_path / "replay")
+    assert np.array_equal(agent.learn(0).replay_buffer.priorities[:20], expected)
+
+
+def test_the_global_seed_reaches_an_unseeded_agents_priorities():
+    def priorities():
+        set_random_seed(0)
+        agent = PrioritizedWrapper(collector(Scripted([1, 2, 3]))).learn(30)
+        agent.train(2, batch_size=4)
+        return agent.replay_buffer.priorities != 1
+
+    assert np.array_equal(priorities(), priorities())
+
+
+def test_a_refused_stack_leaves_the_agent_as_it_was():
+    agent = small(DQN)
+    with pytest.raises(ValueError, match="innermost"):
+        wrap(agent, "per+trt")
+    assert type(agent.replay_buffer) is ReplayBuffer and "save" not in vars(agent)
+
+
 def test_reward_backprop_says_when_it_has_nothing_to_do():
     with pytest.warns(UserWarning, match="its beta is 1"):
         RewardBackpropWrapper(DQN("MlpPolicy", "CartPole-v1", **SMALL)).learn(40)
@@ -280,6 +328,25 @@ def test_steps_from_before_the_wrapper_are_kept(steps, saves_memory, tmp_path):
     other = NStepWrapper(collector(Scripted([0])), n=2)
     other.load_replay_buffer(tmp_path / "plain")
     assert stored(other, "rewards") == expected
+
+
+@pytest.mark.parametrize("is_ours", [True, False])
+def test_a_smaller_replay_is_loaded_without_shrinking_the_buffer(is_ours, tmp_path):
+    demos = collector(Scripted(range(7), terminated=False, truncated=True), buffer_size=12)
+    demos = (PrioritizedWrapper(demos) if is_ours else demos).learn(10).learn(9)
+    demos.save_replay_buffer(tmp_path / "demos")
+    agent = wrap(collector(Scripted([9] * 7), buffer_size=100), "n-step+per")
+    agent.load_replay_buffer(tmp_path / "demos")
+    agent.learn(50)
+    assert stored(agent, "rewards")[:12] == stored(NStepWrapper(demos), "rewards")
+    assert agent.replay_buffer.timeouts[:12, 0].tolist() == [0] * 9 + [1, 0, 0]
+    assert agent.replay_buffer.priorities.sum() == pytest.approx(62, 1e-4)
+
+
+def test_a_changed_window_holds_from_the_next_learn():
+    agent = NStepWrapper(collector(Scripted([1] * 9)), n=2)
+    agent.method.n = 3
+    assert stored(agent.learn(3), "discounts") == [0.125, 0.25, 0.5]
 
 
 def test_a_stack_and_its_replay_come_back_from_a_checkpoint_callback(tmp_path):
@@ -353,7 +420,7 @@ class Mine(ReplayBuffer):
         (lambda: NStepWrapper(small(DQN, replay_buffer_class=Mine)), "Mine would go unused"),
         (lambda: PrioritizedWrapper(A2C("MlpPolicy", Levers())), "A2C is on-policy"),
         (lambda: NStepWrapper(A2C("MlpPolicy", Levers()), n=6), "rollouts of 5"),
-        (lambda: wrap(small(DQN), "trt+per", alpha=1), "write trt.alpha or per.alpha"),
+        (lambda: wrap(small(DQN), "trt+per", alpha=1), "METHOD is trt or per"),
         (lambda: wrap(small(DQN), "none+per"), "other than none"),
         (lambda: NStepWrapper(small(DQN)).learn(9, CreditCallback("per")), "already training"),
         (

@@ -122,12 +122,12 @@ def test_a_method_sees_the_actions_and_observations_that_the_agent_had():
             actions.append(action)
             return self.env.step(action)
 
-    actions, space = [], spaces.Box(100, 101, (2,))
+    actions, space = [], spaces.Box(100, 109, (2,), np.uint8)
     envs = VecNormalize(make_vec_env(lambda: Noting(AnySpaces(space, spaces.Box(5, 9, (2,))))))
     agent = wrap(SAC("MlpPolicy", envs, buffer_size=99), HindsightBonus).learn(30)
     episode = agent.method.seen[0]
     np.testing.assert_allclose(episode.actions, actions[: len(episode.actions)], rtol=1e-6)
-    assert np.abs(episode.observations).max() < 5
+    assert -5 < episode.observations.min() < 0 < episode.observations.max() < 5
 
 
 @pytest.mark.parametrize("learner", [DQN, QRDQN, SAC, TD3, TQC, CrossQ])
@@ -139,7 +139,7 @@ def test_a_method_can_read_any_learners_features_and_values(learner):
     )
     agent = wrap(agent, "trt-published", transport="values", max_staleness=0).learn(16)
     assert (agent.replay_buffer.credit != agent.replay_buffer.rewards).any()
-    states = agent.replay_buffer.observations[:5, 0]
+    states = agent.replay_buffer.observations[:5, 0].copy()
     agent.policy.set_training_mode(False)
     inputs, actions = torch.tensor(states), agent.predict(states, deterministic=True)[0]
     if learner in (DQN, QRDQN):
@@ -169,6 +169,17 @@ def test_a_loaded_replay_is_fitted_on_only_by_a_method_that_has_not_seen_it(is_t
     second.load_replay_buffer(io.BytesIO(replay.getvalue()))
     second.learn(14, reset_num_timesteps=False)
     assert [episode.lengths[0] for episode in second.method.seen] == [7] * (2 if is_trained else 3)
+
+
+def test_a_hindsight_method_takes_no_credit_from_another_methods_file():
+    first, file = (
+        wrap(collector(Scripted([0, 0, 0, 8])), Bonus, amount=7.0).learn(6).learn(4),
+        io.BytesIO(),
+    )
+    first.save_replay_buffer(file)
+    second = wrap(collector(Scripted([0, 0, 0, 8])), Even).learn(4)
+    second.load_replay_buffer(io.BytesIO(file.getvalue()))
+    assert {reward for _, reward in drawn(second)} == {2}
 
 
 def dqn(seed, lengths=(30, 30)):

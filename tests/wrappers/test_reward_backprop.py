@@ -63,6 +63,7 @@ def test_the_oldest_step_of_an_overwritten_episode_is_its_start():
 
 def test_the_default_beta_counts_the_steps_that_are_stored():
     replay = Replay(size=8)
+    assert replay.add("...t...t") == [1] * 8
     assert replay.add("...r...r") == [1, 1, 1, 3] * 2
     assert replay.add("....t")[4] == 7
     assert replay.add("rrrrr.rr") == [1] * 8

@@ -9,7 +9,7 @@ from stable_baselines3.common.type_aliases import MaybeCallback
 
 from delayed_plugins import LEARNERS, CreditMethod, Learner, NoCredit, check_options
 from delayed_plugins.stacks import option_key
-from delayed_wrappers.sb3.attachment import STALENESS, Layer, MethodChoice, choices
+from delayed_wrappers.sb3.attachment import STALENESS, Layer, MethodChoice
 from delayed_wrappers.sb3.callback import CreditCallback
 from delayed_wrappers.sb3.saving import File, Saved, read_saved
 
@@ -67,9 +67,11 @@ class CreditWrapper:
 
     def __getattr__(self, name: str) -> Any:
         # Copying probes an instance that has no agent yet, and must not find the agent's hooks.
-        if name == "agent" or name.startswith("__"):
+        if name in ("agent", "_callback") or name.startswith("__"):
             raise AttributeError(name)
-        return getattr(self.agent, name)
+        adapter = self._callback.adapter
+        is_own = name in ("save_replay_buffer", "load_replay_buffer") and hasattr(adapter, name)
+        return getattr(adapter if is_own else self.agent, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in vars(self):
@@ -143,9 +145,7 @@ def wrap(agent: Any, method: MethodChoice, **options: Any) -> Any:
     if method == "none":
         check_options(NoCredit, options, "none")
         return agent
-    for each, own in choices(method, options):
-        agent = _wrapper(agent, each, own)
-    return agent
+    return _wrapper(agent, method, options)
 
 
 def _wrapper(agent: Any, method: MethodChoice, options: dict[str, Any]) -> CreditWrapper:

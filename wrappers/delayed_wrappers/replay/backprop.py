@@ -29,7 +29,7 @@ class RewardBackprop(ReplayMethod):
     @property
     def current_beta(self) -> float:
         stored, rewarding = self._counts.tolist()
-        return self.beta or max(1.0, (stored - rewarding) / max(rewarding, 1))
+        return self.beta or (max(1.0, (stored - rewarding) / rewarding) if rewarding else 1.0)
 
     def start(self, steps: Steps) -> None:
         super().start(steps)
@@ -38,8 +38,8 @@ class RewardBackprop(ReplayMethod):
         self._has_raised = False
 
     def on_add(self, rows: np.ndarray) -> np.ndarray:
-        rewards = self.steps.rewards.reshape(len(self.priorities), -1)
-        sources = _note(rows, rewards, self.steps.terminated, self._is_rewarding, self._counts)
+        steps = self.steps
+        sources = _note(rows, steps.rewards, steps.terminated, self._is_rewarding, self._counts)
         if len(sources):
             self.priorities[sources] = beta = self.current_beta
             self._has_raised |= beta > 1
@@ -54,7 +54,7 @@ class RewardBackprop(ReplayMethod):
         if self._has_raised or self.beta == 1:
             return None
         if self._counts[1] == 0:
-            return "no step has paid a reward or ended an episode"
+            return "no step has paid a reward"
         return "at least half of the steps pay a reward, so its beta is 1"
 
     def state(self) -> dict[str, np.ndarray]:
@@ -77,7 +77,7 @@ def _note(
     """Count `rows` in place of those that they overwrote; return the rewarding or terminal."""
     for row in rows:
         counts[1] -= is_rewarding[row]
-        is_rewarding[row] = rewards[row].any()
+        is_rewarding[row] = rewards[row] != 0
         counts[1] += is_rewarding[row]
     counts[0] = min(counts[0] + len(rows), len(is_rewarding))
     return rows[is_rewarding[rows] | terminated[rows]]

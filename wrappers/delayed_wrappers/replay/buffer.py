@@ -2,6 +2,7 @@
 
 import math
 import operator
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from delayed_plugins import ReplayMethod, check_options, check_range, unknown_name
 from delayed_wrappers.arrays import Arrays, nest, part_of
-from delayed_wrappers.replay.files import read_replay, write_replay
+from delayed_wrappers.replay.files import read_replay, unpacked, write_replay
 from delayed_wrappers.replay.n_step import NStep
 from delayed_wrappers.replay.ring import MAX_ROWS, Ring, as_rows
 from delayed_wrappers.replay.sampling import Reader, Sampler
@@ -17,6 +18,7 @@ from delayed_wrappers.replay.serials import rows_of, serials_of
 from delayed_wrappers.replay.windows import discounted_sums, windows
 
 RESERVED = ("truncated", "priorities", "discounts", "indexes", "weights")
+CHECKED_STEPS = 100
 
 Names = str | Sequence[str]
 
@@ -25,7 +27,7 @@ class NStepBuffer:
     """Named fields, sampled as N-step windows, under any replay `methods`.
 
     `fields` maps each name to its "shape" (1 by default) and "dtype" (float32). In a sample,
-    `rewards` are summed, `done` and `next_fields` (by default, those named next_...) come from
+    `rewards` are summed, `done` and `next_fields` (by default, those named like next_obs) come from
     the window's last step, and the rest from its first. For each name in `next_of`, the field
     next_NAME is added, and takes almost no memory.
 
@@ -47,8 +49,8 @@ class NStepBuffer:
         rewards: Names = "rew",
         done: str | None = "done",
         next_fields: Names | None = None,
-        next_of: Names = (),
-        methods: Sequence[ReplayMethod] = (),
+        next_of: Names | None = None,
+        methods: Sequence[ReplayMethod] | None = None,
         n_envs: int = 1,
         seed: int | None = None,
     ) -> None:
@@ -58,15 +60,19 @@ class NStepBuffer:
         check_range("n_envs", n_envs, 1, MAX_ROWS)
         self.n, self.gamma, self._seed = NStep(n).window, float(gamma), seed
         layout = {name: _field(name, entry) for name, entry in fields.items()}
-        shared = {f"next_{name}": name for name in _among("next_of", next_of, layout)}
+        shared = {f"next_{name}": name for name in _among("next_of", next_of or (), layout)}
         layout |= {name: layout[source] for name, source in shared.items()}
         self._rewards, self._done = _among("rewards", rewards, layout), done
         if next_fields is None:
-            next_fields = [name for name in layout if name.startswith("next_")]
+            next_fields = [name for name in layout if "next" in name.split("_")]
+            if n > 1 and not next_fields:
+                raise ValueError(
+                    "No field is named like next_obs. Name them in next_fields, or pass ()."
+                )
         self._last_fields = {*_among("next_fields", next_fields, layout), *shared}
         self._last_fields |= {*_among("done", done or (), layout)}
         _check_roles(layout, self._rewards, done)
-        self._readers = [Reader(method) for method in _checked(methods)]
+        self._readers = [Reader(method) for method in _checked(methods or ())]
         self._never = np.zeros(n_envs, bool)
         self._open(Ring(size, n_envs, layout, shared))
 
@@ -75,7 +81,12 @@ class NStepBuffer:
 
     def add(self, *, truncated: Any = None, priorities: Any = None, **values: Any) -> None:
         """One step of each environment. `done` ends an episode, as does `truncated`."""
-        self._store(values, self._ring.one_step, self._never, truncated, priorities)
+        try:
+            self._store(values, self._ring.one_step, self._never, truncated, priorities)
+        except ValueError as error:
+            if np.size(values.get(self._done or "", 0)) > len(self._never):
+                error.add_note("add takes one step of each environment, and extend takes several.")
+            raise
 
     def extend(self, *, truncated: Any = None, priorities: Any = None, **values: Any) -> None:
         """`add` for consecutive steps, which lie along a first axis."""
@@ -110,7 +121,9 @@ class NStepBuffer:
         errors = as_rows("priorities", priorities, indexes.shape, np.float32)
         if len(indexes) and indexes.dtype.kind not in "iu":
             raise ValueError(f"indexes must be a sample's, and are {indexes.dtype}.")
-        rows, errors = rows_of(indexes.astype(np.int64), errors, ring.added, ring.capacity)
+        rows, errors = rows_of(
+            indexes.astype(np.int64), errors, self._cleared, ring.added, ring.capacity
+        )
         if len(rows):
             self._sampler.report(rows, errors, self._progress)
 
@@ -119,24 +132,21 @@ class NStepBuffer:
         return self._windows(self._ring.rows_since(0))
 
     def clear(self) -> None:
-        self._open(self._ring.emptied())
+        self._open(self._ring.emptied(), self._cleared + self._ring.added)
 
     def save(self, path: Any) -> None:
         """Write the steps, their episodes' boundaries and their priorities."""
         write_replay(path, nest(ring=self._ring.state(), sampler=self._sampler.state()))
 
     def load(self, path: Any) -> None:
-        """Replace the contents and the size with a saved buffer's, which had the same fields."""
+        """Replace the contents with a saved buffer's, which had the same fields."""
         with read_replay(path) as state:
-            ring, saved = (
-                self._ring.restored(part_of(state, "ring")),
-                dict(part_of(state, "sampler")),
-            )
+            ring, rest = unpacked(state, self._ring)
         self._open(ring)
-        self._sampler.restore(saved)
+        self._sampler.restore(part_of(rest, "sampler"))
 
-    def _open(self, ring: Ring) -> None:
-        self._ring, self._progress = ring, 0.0
+    def _open(self, ring: Ring, cleared: int = 0) -> None:
+        self._ring, self._cleared, self._progress = ring, cleared, 0.0
         self._sampler = Sampler(ring, self._rewards[0], self._readers, self._seed)
 
     def _store(
@@ -165,9 +175,21 @@ class NStepBuffer:
                 as_rows("priorities", priorities, never.shape, np.float32)
             )
         ring.add(rows, rows[self._done].ravel().astype(bool) if self._done else never.ravel(), cut)
+        if ring.added - never.size < CHECKED_STEPS * ring.n_envs <= len(ring):
+            self._warn_if_nothing_follows_on()
         if priorities is not None:
             self.update_priorities(
-                np.arange(ring.added - never.size, ring.added), priorities.ravel()
+                self._cleared + np.arange(ring.added - never.size, ring.added), priorities.ravel()
+            )
+
+    def _warn_if_nothing_follows_on(self) -> None:
+        ring = self._ring
+        is_cut = ~(ring.continues | ring.terminated | ring.truncated)[: len(ring)]
+        if ring.next_of and self.n > 1 and is_cut.mean() > 0.9:
+            warnings.warn(
+                f"Steps do not begin with the {' and '.join(ring.next_of)} of the step before, so "
+                "their windows are one step long. If those may differ, leave out next_of.",
+                stacklevel=4,
             )
 
     def _check_takes_priorities(self) -> None:
@@ -188,7 +210,7 @@ class NStepBuffer:
                 batch[name] = sums.reshape(len(rows), *shape)
             else:
                 batch[name] = ring.take(name, lasts if name in self._last_fields else rows)
-        batch["indexes"] = serials_of(rows, ring.added, ring.capacity)
+        batch["indexes"] = serials_of(rows, self._cleared, ring.added, ring.capacity)
         batch["discounts"] = discounts[:, None]
         return batch
 

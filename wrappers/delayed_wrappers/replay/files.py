@@ -10,7 +10,8 @@ import numpy as np
 from numpy.lib.npyio import NpzFile
 
 from delayed_plugins.files import atomic
-from delayed_wrappers.arrays import Arrays
+from delayed_wrappers.arrays import Arrays, part_of
+from delayed_wrappers.replay.ring import Ring
 
 FORMAT = 1
 VERSION = "replay_format"
@@ -39,6 +40,16 @@ def read_replay(path: Any) -> Iterator[Mapping[str, np.ndarray]]:
         raise ValueError(f"{path} is cut off, or is no saved replay: {error}.") from error
     except ValueError as error:
         raise ValueError(f"Cannot load {path}: {str(error).rstrip('.')}.") from error
+
+
+def unpacked(state: Mapping[str, np.ndarray], like: Ring) -> tuple[Ring, Arrays]:
+    """The saved steps in a ring no smaller than `like`, and all else that goes with its rows.
+
+    It is all read here, so that a damaged file replaces nothing.
+    """
+    saved = like.restored(part_of(state, "ring"))
+    ring = saved.enlarged(like.capacity)
+    return ring, {name: state[name] for name in state if ring is saved and name[:5] != "ring/"}
 
 
 def with_suffix(path: Any) -> Any:

@@ -54,8 +54,7 @@ class Relabeller:
         self._heads = np.zeros(ring.n_envs, np.int64)  # when the first unfitted episodes began
         self._tails: dict[int, tuple[int, Any]] = {}  # by environment: scored until, and the carry
         self._seen = self._scored_at = self._due = 0
-        row_bytes = sum(column[:1].nbytes for column in ring.columns.values())
-        self._part_steps = max(1, min(PART_STEPS, PART_BYTES // row_bytes))
+        self._part_steps = max(1, min(PART_STEPS, PART_BYTES // ring.row_bytes))
 
     @property
     def gate(self) -> np.ndarray | None:
@@ -145,6 +144,8 @@ class Relabeller:
             self.credit[:], self._is_scored[:] = state["credit"], state["is_scored"]
             self._heads[:], self._seen = state["heads"], self.ring.added
             self._scored_at = -(2**62)  # the method may not be the one that gave this credit
+            spans = Spans.since(self.ring, np.zeros_like(self._heads))
+            self._is_scored[spans[~spans.is_finished].rows] &= self.method.causal
 
     def _clear_new_rows(self) -> None:
         if self._seen < self.ring.added:

@@ -84,6 +84,10 @@ class Ring:
         return np.arange(max(serial, self.added - self.capacity), self.added) % self.capacity
 
     @property
+    def row_bytes(self) -> int:
+        return sum(column[:1].nbytes for column in self.columns.values())
+
+    @property
     def nbytes(self) -> int:
         arrays = [*self.columns.values(), *(getattr(self, flag) for flag in FLAGS)]
         return sum(a.nbytes for a in arrays) + (self._successors.nbytes if self._successors else 0)
@@ -99,6 +103,24 @@ class Ring:
 
     def emptied(self) -> Self:
         return type(self)(self.capacity, self.n_envs, self.fields, self.next_of)
+
+    def enlarged(self, capacity: int) -> Self:
+        """This ring, if it is as large. Otherwise a new one with its steps, in other rows."""
+        if capacity <= self.capacity:
+            return self
+        ring, rows = (
+            type(self)(capacity, self.n_envs, self.fields, self.next_of),
+            self.rows_since(0),
+        )
+        at_once = self.n_envs * max(1, BLOCK_BYTES // (self.n_envs * self.row_bytes))
+        for part in (rows[first : first + at_once] for first in range(0, len(rows), at_once)):
+            values = {name: self.take(name, part) for name in self.fields}
+            ring.add(values, self.terminated[part], ~self.continues[part])
+        ring.truncated[: len(rows)], ring.begins[: len(rows)] = (
+            self.truncated[rows],
+            self.begins[rows],
+        )
+        return ring
 
     def restored(self, state: Mapping[str, np.ndarray]) -> Self:
         """A ring with this one's fields, and the size and steps in `state`. No episode goes on."""

@@ -115,7 +115,8 @@ class Sampler:
 
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
         """Before any draw. A method that `state` lacks will take every row for new."""
-        restore_generator(part_of(state, "rng"), self.rng)
+        if state:
+            restore_generator(part_of(state, "rng"), self.rng)
         for reader in self._readers:
             if saved := part_of(state, type(reader.method).__name__):
                 reader.restore(saved)

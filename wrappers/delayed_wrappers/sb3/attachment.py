@@ -6,9 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
@@ -25,7 +23,6 @@ from delayed_plugins import (
 from delayed_wrappers.sb3.policy_view import policy_view
 
 ALREADY_TRAINING = "This agent is already training with a method. To use two, stack their wrappers."
-SB3_BUFFERS = (ReplayBuffer, DictReplayBuffer, NStepReplayBuffer)
 STALENESS = "max_staleness"
 
 Method = CreditMethod | ReplayMethod
@@ -51,7 +48,7 @@ class Layer:
             self.on_replay.has_learned = True
 
 
-def choices(
+def _choices(
     method: MethodChoice, options: dict[str, Any]
 ) -> list[tuple[MethodChoice, dict[str, Any]]]:
     """Each method that `method` names, innermost first, with its options."""
@@ -66,7 +63,7 @@ def build_layers(
 ) -> list[Layer]:
     """`inner`, and around it the methods given by plugin name or factory."""
     layers = list(inner)
-    for each, own in choices(method, options):
+    for each, own in _choices(method, options):
         layer = _build(agent, each, own)
         _check_fit(agent, layers, layer.method)
         layers.append(layer)
@@ -123,21 +120,8 @@ def _check_agent(agent: Any) -> None:
             f"{learner} ranks whole episodes by their total reward, as ARS does, "
             "so moving reward between steps cannot change what it learns."
         )
-    if isinstance(agent, OnPolicyAlgorithm):
-        return
-    if not isinstance(agent, OffPolicyAlgorithm):
+    if not isinstance(agent, OnPolicyAlgorithm | OffPolicyAlgorithm):
         raise ValueError(f"{learner} is built on neither of SB3's collection loops.")
-    buffer = type(agent.replay_buffer)
-    if issubclass(buffer, HerReplayBuffer):
-        raise ValueError(
-            "HER recomputes the rewards of the steps that it relabels, and draws them itself, "
-            "so it would discard a method's credit, windows and priorities."
-        )
-    if buffer not in SB3_BUFFERS and not buffer.__module__.startswith("delayed_wrappers."):
-        raise ValueError(
-            f"A wrapper brings its own replay, so the agent's {buffer.__name__} would go unused. "
-            "Leave out replay_buffer_class."
-        )
 
 
 def _check_fit(agent: Any, inner: Sequence[Layer], method: Method) -> None:

@@ -53,7 +53,7 @@ class CreditCallback(BaseCallback):
         self.attach(self.model).start()
 
     def _on_step(self) -> bool:
-        if type(self.adapter) is CreditAdapter:  # the others find all they need in a buffer
+        if isinstance(self.adapter, CreditAdapter):  # the others find all they need in a buffer
             self.adapter.record(self.locals)
         return True
 

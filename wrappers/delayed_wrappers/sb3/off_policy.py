@@ -1,20 +1,23 @@
 """The off-policy adapter: makes an SB3 learner sample by a stack of methods."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.save_util import load_from_pkl
 
 from delayed_plugins import CreditMethod
 from delayed_wrappers import checked
 from delayed_wrappers.replay.files import read_replay, with_suffix, write_replay
 from delayed_wrappers.replay.relabelling import Relabeller
+from delayed_wrappers.replay.ring import Ring
 from delayed_wrappers.replay.sampling import Reader
-from delayed_wrappers.sb3.attachment import ALREADY_TRAINING, SB3_BUFFERS, Layer, window_of
+from delayed_wrappers.sb3.attachment import ALREADY_TRAINING, Layer, window_of
 from delayed_wrappers.sb3.replay_buffer import SharedReplayBuffer
-from delayed_wrappers.sb3.replay_storage import imported
+from delayed_wrappers.sb3.replay_storage import SB3_BUFFERS, imported
 from delayed_wrappers.sb3.saving import File, Saver
 
 
@@ -26,9 +29,9 @@ class OffPolicyAdapter:
     """
 
     def __init__(self, agent: Any, layers: Sequence[Layer]) -> None:
+        _check_buffer(type(agent.replay_buffer))
         _check_observations(agent)
         self.agent, self.layers, self.saver = agent, layers, Saver(agent, layers)
-        self._window = window_of(layers)
         for layer in layers:
             layer.on_replay = layer.on_replay or _on_replay(layer)
         parts = [layer.on_replay for layer in layers]
@@ -68,22 +71,27 @@ class OffPolicyAdapter:
 
     def save_replay_buffer(self, path: File) -> None:
         """Write the steps, their episodes' boundaries and their priorities, as plain arrays."""
-        write_replay(path, self._buffer().state())
+        with self._own_methods() as buffer:
+            write_replay(path, buffer.state())
 
     def load_replay_buffer(self, path: File, truncate_last_traj: bool = True) -> None:
         """Read ours, or the pickle of one of SB3's own buffers. Running episodes are always cut."""
-        buffer = self._buffer()
-        if not _is_sb3_pickle(path):
+        with self._own_methods() as buffer:
+            if _is_sb3_pickle(path):
+                buffer.replace(_unpickled(path, buffer.ring))
+                return
             with read_replay(path) as state:
                 buffer.restore(state)
-            return
-        saved = load_from_pkl(path)
-        if type(saved) not in SB3_BUFFERS:
-            raise ValueError(f"{path} holds a {type(saved).__name__}, which a wrapper cannot use.")
-        ring = imported(saved)
-        if (ring.n_envs, ring.fields) != (buffer.n_envs, buffer.ring.fields):
-            raise ValueError(f"{path} is from other spaces, or another number of environments.")
-        buffer.replace(ring)
+
+    @contextmanager
+    def _own_methods(self) -> Iterator[SharedReplayBuffer]:
+        buffer = self._buffer()
+        others = buffer.methods
+        buffer.use(window_of(self.layers), self._readers, self._relabeller)
+        try:
+            yield buffer
+        finally:
+            buffer.use(*others)
 
     def _buffer(self) -> SharedReplayBuffer:
         agent = self.agent
@@ -92,7 +100,7 @@ class OffPolicyAdapter:
         return agent.replay_buffer
 
     def _install(self) -> None:
-        self._buffer().use(self._window, self._readers, self._relabeller)
+        self._buffer().use(window_of(self.layers), self._readers, self._relabeller)
         self.saver.install()
         vars(self.agent).update(
             train=self._train,
@@ -132,13 +140,8 @@ class OffPolicyAdapter:
         if not buffer.can_sample() and len(buffer.ring):
             self._has_waited = True
             return
-        self._has_trained = buffer.is_training = True
-        try:
-            type(agent).train(agent, *args, **kwargs)
-            buffer.finish_batch()
-        finally:
-            buffer.is_training = False
-            buffer.finish_batch(was_trained_on=False)
+        self._has_trained = True
+        buffer.train(lambda: type(agent).train(agent, *args, **kwargs))
 
 
 def _on_replay(layer: Layer) -> Relabeller | Reader | None:
@@ -147,17 +150,43 @@ def _on_replay(layer: Layer) -> Relabeller | Reader | None:
     return Reader(layer.method) if layer.method.prioritizes else None
 
 
+def _unpickled(path: File, like: Ring) -> Ring:
+    saved = load_from_pkl(path)
+    if type(saved) not in SB3_BUFFERS:
+        raise ValueError(f"{path} holds a {type(saved).__name__}, which a wrapper cannot use.")
+    ring = imported(saved)
+    if (ring.n_envs, ring.fields) != (like.n_envs, like.fields):
+        raise ValueError(f"{path} is from other spaces, or another number of environments.")
+    return ring.enlarged(like.capacity)
+
+
 def _is_sb3_pickle(path: File) -> bool:
     if isinstance(path, str | Path):
         ours = with_suffix(path)
+        is_theirs = ours != Path(path) and any(Path(f"{path}{s}").is_file() for s in ("", ".pkl"))
         if not ours.is_file():
-            return ours != Path(path) and any(Path(f"{path}{s}").is_file() for s in ("", ".pkl"))
+            return is_theirs
+        if is_theirs:
+            raise ValueError(f"{path} could be {ours} or SB3's file of that name. Give its suffix.")
         with ours.open("rb") as file:
             return _is_sb3_pickle(file)
     start = path.tell()
     first = path.read(1)
     path.seek(start)
     return first == b"\x80"  # pickle's PROTO
+
+
+def _check_buffer(kind: type) -> None:
+    if issubclass(kind, HerReplayBuffer):
+        raise ValueError(
+            "HER recomputes the rewards of the steps that it relabels, and draws them itself, "
+            "so it would discard a method's credit, windows and priorities."
+        )
+    if kind not in (*SB3_BUFFERS, SharedReplayBuffer):
+        raise ValueError(
+            f"A wrapper brings its own replay, so the agent's {kind.__name__} would go unused. "
+            "Leave out replay_buffer_class."
+        )
 
 
 def _check_observations(agent: Any) -> None:

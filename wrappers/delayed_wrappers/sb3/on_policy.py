@@ -31,7 +31,6 @@ class OnPolicyAdapter:
     def __init__(self, agent: Any, layers: Sequence[Layer]) -> None:
         self.agent, self.layers, self.saver = agent, layers, Saver(agent, layers)
         self.saver.install()
-        self._window = window_of(layers)
         self._learn_call: int | None = None
 
     def start(self) -> None:
@@ -58,7 +57,7 @@ class OnPolicyAdapter:
             self.stop()
             estimate(None)
         else:
-            self._estimate(partial(estimate, self._window))
+            self._estimate(partial(estimate, window_of(self.layers)))
 
     def _estimate(self, estimate: Callable[[], None]) -> None:
         estimate()
@@ -149,7 +148,7 @@ class CreditAdapter(OnPolicyAdapter):
         change = self._change(episodes, self.method.credit(episodes), rows["reward_units"])
         collector = agent.rollout_buffer
         agent.rollout_buffer = episode_buffer(
-            agent, episodes, rows, change, self.method, self._window
+            agent, episodes, rows, change, self.method, window_of(self.layers)
         )
         try:
             type(agent).train(agent)

@@ -13,11 +13,13 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from delayed_plugins import Episodes, map_observations
 from delayed_wrappers.arrays import Arrays, nest, part_of
+from delayed_wrappers.replay.files import unpacked
 from delayed_wrappers.replay.relabelling import Relabeller
 from delayed_wrappers.replay.ring import Ring, as_rows
 from delayed_wrappers.replay.sampling import Reader, Sampler
 from delayed_wrappers.replay.spans import Spans
 from delayed_wrappers.replay.windows import discounted_sums, windows
+from delayed_wrappers.sb3.discounts import DiscountWatch
 from delayed_wrappers.sb3.replay_storage import ACTIONS, NEXT_OBS, OBS, REWARDS, imported, named
 from delayed_wrappers.sb3.tap import in_space, reward_unit
 from delayed_wrappers.sb3.weighting import LossTap
@@ -46,8 +48,9 @@ class SharedReplayBuffer(ReplayBuffer):
         """The agent's `num_timesteps` as of the newest step."""
         self.learn_call: int | None = None
         """The `start_time` of the last `learn` that had methods."""
-        self.is_training = False
+        self._is_training = False
         self._kept: tuple[tuple[Any, ...], Sampler] | None = None
+        self._discounts = DiscountWatch()
         self._tapped: tuple[np.ndarray, LossTap] | None = None
         self.ring = imported(original)
         self.use()
@@ -59,7 +62,8 @@ class SharedReplayBuffer(ReplayBuffer):
         relabeller: Relabeller | None = None,
     ) -> None:
         """Sample by these methods from now on."""
-        self.window, self._readers, self.relabeller = window or self.own_window, readers, relabeller
+        self.methods = window, readers, relabeller
+        self.window, self.relabeller = window or self.own_window, relabeller
         if not (readers or relabeller):
             self.sampler = Sampler(self.ring, REWARDS, (), None)
             return
@@ -69,12 +73,15 @@ class SharedReplayBuffer(ReplayBuffer):
         users = self.ring, relabeller, *readers
         if self._kept is None or self._kept[0] != users:
             gate = relabeller.gate if relabeller else None
-            self._kept = users, Sampler(self.ring, REWARDS, readers, self._agent.seed, gate)
+            seed = self._agent.seed
+            if seed is None and (readers or gate is not None):
+                seed = np.random.randint(2**31)  # so that `set_random_seed` reaches these draws too
+            self._kept = users, Sampler(self.ring, REWARDS, readers, seed, gate)
         self.sampler = self._kept[1]
 
     def replace(self, ring: Ring) -> None:
         self.ring, self.stored_at, self._kept = ring, -1, None
-        self.use(self.window, self._readers, self.relabeller)
+        self.use(*self.methods)
 
     def reset(self) -> None:
         self.replace(self.ring.emptied())
@@ -89,6 +96,7 @@ class SharedReplayBuffer(ReplayBuffer):
         infos: list[dict[str, Any]],
     ) -> None:
         ring, n_envs = self.ring, self.n_envs
+        action = action if np.ndim(action) < 3 else action.reshape(len(action), -1)
         given = named(OBS, obs) | named(NEXT_OBS, next_obs) | {ACTIONS: action, REWARDS: reward}
         values = {name: as_rows(name, given[name], shape, t) for name, shape, t in ring.one_step}
         terminated, truncated = as_rows("done", done, (n_envs,), bool), self._never
@@ -108,7 +116,7 @@ class SharedReplayBuffer(ReplayBuffer):
         return self.sampler.can_draw()
 
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> Any:
-        self.finish_batch()
+        self._finish_batch()
         if not self.can_sample():
             raise ValueError(
                 "The replay has no step to sample yet."
@@ -123,17 +131,29 @@ class SharedReplayBuffer(ReplayBuffer):
         else:
             rows, weights = self.sampler.draw(batch_size, self._progress())
         samples = self.samples_at(rows, env)
-        if not (self.is_training and self.sampler.needs_errors):
+        if self._is_training and self.window > 1 and not self._discounts.are_used:
+            samples = samples._replace(discounts=self._discounts.watch(samples.discounts))
+        if not (self._is_training and self.sampler.needs_errors):
             return samples
         tap = LossTap(None if weights is None else self._tensor(weights))
         self._tapped = rows, tap
         return samples._replace(rewards=tap.mark(samples.rewards))
 
-    def finish_batch(self, was_trained_on: bool = True) -> None:
+    def _finish_batch(self) -> None:
         """Hand the last batch's TD errors to the methods."""
         tapped, self._tapped = self._tapped, None
-        if tapped and was_trained_on:
+        if tapped:
             self.sampler.report(tapped[0], tapped[1].errors(), self._progress())
+
+    def train(self, update: Callable[[], None]) -> None:
+        """Run the learner's `update`, in which batches are watched on their way into its loss."""
+        self._is_training = True
+        try:
+            update()
+            self._finish_batch()
+            self._discounts.check()
+        finally:
+            self._is_training, self._tapped = False, None
 
     def samples_at(self, rows: np.ndarray, env: VecNormalize | None = None) -> Any:
         """The windows that begin at `rows`, where row = position x n_envs + environment."""
@@ -146,7 +166,8 @@ class SharedReplayBuffer(ReplayBuffer):
         rewards = discounted_sums(
             paid[:, None], rows, lengths, ring.n_envs, gamma, reward_unit(env), limit
         )
-        before, after = self._seen(OBS, rows, env), self._seen(NEXT_OBS, lasts, env)
+        before = _normalized(self._take(OBS, rows), env)
+        after = _normalized(self._take(NEXT_OBS, lasts), env)
         kind: Any = DictReplayBufferSamples if isinstance(before, dict) else ReplayBufferSamples
         return kind(
             map_observations(self._tensor, before),
@@ -159,25 +180,24 @@ class SharedReplayBuffer(ReplayBuffer):
 
     def relabel(self) -> None:
         """Renew all the cached credit now."""
-        self._credit_cache().relabel()
+        if self.relabeller is None:
+            raise ValueError("This agent has no credit method.")
+        self.relabeller.relabel()
 
     def episodes(self, spans: Spans) -> Episodes:
-        ring, rows, lasts = self.ring, spans.rows, spans.last_rows
-        normalizer, space = self._agent.get_vec_normalize_env(), self.action_space
+        ring, rows, lasts, space = self.ring, spans.rows, spans.last_rows, self.action_space
         actions = ring.take(ACTIONS, rows).reshape(len(rows), *(space.shape or ()))
-        return Episodes(
-            observations=in_space(self._seen(OBS, rows, normalizer), self.observation_space),
-            actions=self._agent.policy.unscale_action(actions)
-            if isinstance(space, spaces.Box)
-            else actions,
-            rewards=ring.take(REWARDS, rows),
-            lengths=spans.lengths,
-            last_observations=in_space(
-                self._seen(NEXT_OBS, lasts, normalizer), self.observation_space
-            ),
-            terminated=ring.terminated[lasts],
-            truncated=ring.truncated[lasts],
+        if isinstance(space, spaces.Box):
+            actions = self._agent.policy.unscale_action(actions)
+        observations, last_observations = (
+            _normalized(
+                in_space(stored, self.observation_space), self._agent.get_vec_normalize_env()
+            )
+            for stored in (self._take(OBS, rows), self._take(NEXT_OBS, lasts))
         )
+        endings = ring.terminated[lasts], ring.truncated[lasts]
+        rewards = ring.take(REWARDS, rows)
+        return Episodes(observations, actions, rewards, spans.lengths, last_observations, *endings)
 
     def log(self, figures: Mapping[str, float]) -> None:
         if hasattr(self._agent, "_logger"):  # which SB3 makes at the first `learn`
@@ -189,43 +209,40 @@ class SharedReplayBuffer(ReplayBuffer):
         return nest(ring=self.ring.state(), sampler=self.sampler.state(), credit=credit)
 
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
-        ring = self.ring.restored(part_of(state, "ring"))
-        sampler, credit = (dict(part_of(state, part)) for part in ("sampler", "credit"))
-        self.replace(ring)  # once all is read, so that a damaged file costs nothing
-        self.sampler.restore(sampler)
+        ring, rest = unpacked(state, self.ring)
+        self.replace(ring)
+        self.sampler.restore(part_of(rest, "sampler"))
         if self.relabeller:
-            self.relabeller.restore(credit)
+            self.relabeller.restore(part_of(rest, "credit"))
 
-    # SB3's attributes, as (positions, environments, ...). Those that are computed are read-only.
+    # SB3's attributes, as (positions, environments, ...). Only two can be edited.
     buffer_size = property(lambda self: self.ring.capacity // self.n_envs)
     pos = property(lambda self: self.ring.added % self.ring.capacity // self.n_envs)
     full = property(lambda self: self.ring.added >= self.ring.capacity)
     observations = property(
-        lambda self: self._by_env(self._parts(OBS, self.ring.columns.__getitem__))
+        lambda self: self._read_only(self._parts(OBS, self.ring.columns.__getitem__))
     )
-    next_observations = property(lambda self: self._copy(self._seen(NEXT_OBS, self._rows(), None)))
+    next_observations = property(lambda self: self._read_only(self._take(NEXT_OBS, self._rows())))
     actions = property(lambda self: self._by_env(self.ring.columns[ACTIONS]))
     rewards = property(lambda self: self._by_env(self.ring.columns[REWARDS]))
     dones = property(
-        lambda self: self._copy(np.float32(1) * (self.ring.terminated | self.ring.truncated))
+        lambda self: self._read_only(np.float32(1) * (self.ring.terminated | self.ring.truncated))
     )
-    timeouts = property(lambda self: self._copy(np.float32(1) * self.ring.truncated))
+    timeouts = property(lambda self: self._read_only(np.float32(1) * self.ring.truncated))
 
     @property
     def credit(self) -> np.ndarray:
         """The cached credit. A step that is not scored yet shows its reward."""
-        return self._copy(self._credit_cache().state()["credit"].copy())
+        cache = self.relabeller.state()["credit"] if self.relabeller else self.ring.columns[REWARDS]
+        return self._read_only(cache.copy())
 
     @property
     def priorities(self) -> np.ndarray:
         """What each step's chance of being drawn is in proportion to."""
         self.can_sample()
-        return self._copy(self.sampler.priorities(self._rows()) * (self._rows() < len(self.ring)))
-
-    def _credit_cache(self) -> Relabeller:
-        if self.relabeller is None:
-            raise ValueError("This agent has no credit method.")
-        return self.relabeller
+        return self._read_only(
+            self.sampler.priorities(self._rows()) * (self._rows() < len(self.ring))
+        )
 
     def _update_gate(self, rows: np.ndarray) -> None:
         self.sampler.update(rows)
@@ -241,10 +258,8 @@ class SharedReplayBuffer(ReplayBuffer):
             return {key: read(f"{prefix}.{key}") for key in self.obs_shape}
         return read(prefix)
 
-    def _seen(self, prefix: str, rows: np.ndarray, normalizer: VecNormalize | None) -> Any:
-        stored = self._parts(prefix, lambda name: self.ring.take(name, rows))
-        # `normalize_obs` would copy them even if it changes nothing.
-        return normalizer.normalize_obs(stored) if normalizer and normalizer.norm_obs else stored
+    def _take(self, prefix: str, rows: np.ndarray) -> Any:
+        return self._parts(prefix, lambda name: self.ring.take(name, rows))
 
     def _tensor(self, array: np.ndarray) -> torch.Tensor:
         return torch.as_tensor(array, device=self.device)
@@ -252,8 +267,13 @@ class SharedReplayBuffer(ReplayBuffer):
     def _by_env(self, columns: Any) -> Any:
         return map_observations(lambda a: a.reshape(-1, self.n_envs, *a.shape[1:]), columns)
 
-    def _copy(self, columns: Any) -> Any:
-        """Read-only, since an edit would reach nothing."""
+    def _read_only(self, columns: Any) -> Any:
+        """An edit would reach nothing, or miss the next observations that are kept apart."""
         grids = self._by_env(columns)
         map_observations(lambda array: array.setflags(write=False), grids)
         return grids
+
+
+def _normalized(observations: Any, env: VecNormalize | None) -> Any:
+    # `normalize_obs` would copy them even if it changes nothing.
+    return env.normalize_obs(observations) if env and env.norm_obs else observations
