@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Protocol
 
 import gymnasium as gym
@@ -10,6 +10,7 @@ import numpy as np
 
 from delayed_plugins.episodes import Episodes, Observations
 from delayed_plugins.options import unknown_name
+from delayed_plugins.saved import SavedMethod
 
 
 class PolicyView(Protocol):
@@ -42,7 +43,7 @@ class Setting:
 
 
 @dataclass(eq=False)
-class CreditMethod(ABC):
+class CreditMethod(SavedMethod, ABC):
     """Moves reward to the steps that earned it.
 
     A subclass is a dataclass whose further fields are its options. They are saved as JSON.
@@ -101,20 +102,6 @@ class CreditMethod(ABC):
     def explain(self, episode: Episodes) -> Mapping[str, np.ndarray]:
         """Named evidence for one episode of T steps: (T,) curves and (rows, T) heat maps."""
         return {}
-
-    def state(self) -> dict[str, np.ndarray]:
-        """Everything learned, as numeric arrays."""
-        return {}
-
-    def restore(self, state: Mapping[str, np.ndarray]) -> None:
-        """Take back what `state` returned, in a method built with the same options."""
-        if state:
-            raise NotImplementedError(f"{type(self).__name__} saves a state but has no restore().")
-
-    @property
-    def options(self) -> dict[str, Any]:
-        """Every option's value, defaults included."""
-        return {f.name: getattr(self, f.name) for f in fields(self)[1:] if f.init}
 
 
 MethodFactory = Callable[..., CreditMethod]

@@ -1,10 +1,11 @@
 """The replay contract. A replay method decides what is sampled, never what is paid."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
-from typing import Any, ClassVar
+from dataclasses import dataclass, field
+from typing import ClassVar
 
 import numpy as np
+
+from delayed_plugins.saved import SavedMethod
 
 NO_ROWS = np.empty(0, np.int64)
 
@@ -31,12 +32,13 @@ class Steps:
 
 
 @dataclass(eq=False)
-class ReplayMethod:
+class ReplayMethod(SavedMethod):
     """Sets the length of a sample's window, or gives each row a priority.
 
     A subclass is a dataclass whose fields are its options. A row is drawn in proportion to the
     product of its priorities under all the stacked methods. Each `on_` hook edits `priorities`
-    in place, and returns the rows that it changed.
+    in place, and returns the rows that it changed. `state` is saved with the replay, beside the
+    priorities, and `restore` follows `start`.
     """
 
     priorities: np.ndarray = field(init=False, repr=False)
@@ -76,17 +78,3 @@ class ReplayMethod:
     def idle_reason(self) -> str | None:
         """Why the method has changed nothing, if so. The user is warned of it."""
         return None
-
-    def state(self) -> dict[str, np.ndarray]:
-        """What is saved with the replay, besides `priorities`."""
-        return {}
-
-    def restore(self, state: Mapping[str, np.ndarray]) -> None:
-        """Take back what `state` returned, after `start` and with `priorities` in place."""
-        if state:
-            raise NotImplementedError(f"{type(self).__name__} saves a state but has no restore().")
-
-    @property
-    def options(self) -> dict[str, Any]:
-        """Every option's value, defaults included."""
-        return {f.name: getattr(self, f.name) for f in fields(self) if f.init}

@@ -23,7 +23,7 @@ def is_replay_method(name: str) -> bool:
 def split_options(names: Sequence[str], options: Mapping[str, Any]) -> list[dict[str, Any]]:
     """Each method's options. They stand under its name, which a lone method may leave out.
 
-    >>> split_options(["trt", "n-step"], {"n_step": {"n": 5}}), split_options(["per"], {"alpha": 1})
+    >>> split_options(["trt", "n-step"], {"N-step": {"n": 5}}), split_options(["per"], {"alpha": 1})
     ([{}, {'n': 5}], [{'alpha': 1}])
     """
     keys = [option_key(name) for name in names]
@@ -47,4 +47,4 @@ def split_options(names: Sequence[str], options: Mapping[str, Any]) -> list[dict
 
 def option_key(name: str) -> str:
     """A method's name as a Python keyword."""
-    return name.replace("-", "_")
+    return name.lower().replace("-", "_")

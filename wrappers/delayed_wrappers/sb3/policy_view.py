@@ -23,13 +23,6 @@ def policy_view(agent: Any) -> PolicyView:
     return (ActorCriticView if isinstance(agent, OnPolicyAlgorithm) else ActionValueView)(agent)
 
 
-def acting_network(agent: Any) -> Any:
-    """What chooses an off-policy agent's actions, or None for a policy of an unknown kind."""
-    return next(
-        (getattr(agent.policy, n) for n in ACTING_NETWORKS if hasattr(agent.policy, n)), None
-    )
-
-
 class _View:
     def __init__(self, agent: Any) -> None:
         self._agent = agent
@@ -84,9 +77,10 @@ class ActionValueView(_View):
         return (torch.cat(values, 1) if isinstance(values, tuple) else values).flatten(1).mean(1)
 
     def _acting_network(self) -> Any:
-        if (network := acting_network(self._agent)) is None:
-            raise ValueError(f"This method reads a policy's {' or '.join(ACTING_NETWORKS)}.")
-        return network
+        for name in ACTING_NETWORKS:
+            if hasattr(self._agent.policy, name):
+                return getattr(self._agent.policy, name)
+        raise ValueError(f"This method reads a policy's {' or '.join(ACTING_NETWORKS)}.")
 
 
 class ActorCriticView(_View):

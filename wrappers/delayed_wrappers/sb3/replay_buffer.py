@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import torch
 from gymnasium import spaces
-from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.type_aliases import DictReplayBufferSamples, ReplayBufferSamples
 from stable_baselines3.common.vec_env import VecNormalize
 
@@ -15,35 +14,27 @@ from delayed_plugins import Episodes, map_observations
 from delayed_wrappers.arrays import Arrays, nest, part_of
 from delayed_wrappers.replay.files import unpacked
 from delayed_wrappers.replay.relabelling import Relabeller
-from delayed_wrappers.replay.ring import Ring, as_rows
+from delayed_wrappers.replay.ring import Ring
 from delayed_wrappers.replay.sampling import Reader, Sampler
 from delayed_wrappers.replay.spans import Spans
 from delayed_wrappers.replay.windows import discounted_sums, windows
 from delayed_wrappers.sb3.discounts import DiscountWatch
-from delayed_wrappers.sb3.replay_storage import ACTIONS, NEXT_OBS, OBS, REWARDS, imported, named
+from delayed_wrappers.sb3.replay_storage import ACTIONS, NEXT_OBS, OBS, REWARDS
+from delayed_wrappers.sb3.ring_buffer import RingBuffer
 from delayed_wrappers.sb3.tap import in_space, reward_unit
 from delayed_wrappers.sb3.weighting import LossTap
 
 
-class SharedReplayBuffer(ReplayBuffer):
-    """SB3's interface on a ring. The steps are the agent's; its wrappers take turns to `use` them.
+class SharedReplayBuffer(RingBuffer):
+    """The steps are the agent's, and its wrappers take turns to `use` them.
 
     With no priorities it makes SB3's own random draws, so a window of 1 trains as SB3 does.
     """
 
     def __init__(self, agent: Any, original: Any) -> None:
-        # SB3's constructor would allocate its arrays.
-        self._agent, self.n_envs = agent, agent.n_envs
-        self.observation_space, self.action_space = agent.observation_space, agent.action_space
-        self.device, self.obs_shape, self.action_dim = (
-            agent.device,
-            original.obs_shape,
-            original.action_dim,
-        )
-        self.handle_timeout_termination = original.handle_timeout_termination
-        self.optimize_memory_usage = False
+        super().__init__(original)
+        self._agent = agent
         self.own_window = max(getattr(agent, "n_steps", 1), getattr(original, "n_steps", 1))
-        self._never = np.zeros(self.n_envs, bool)
         self.stored_at = 0
         """The agent's `num_timesteps` as of the newest step."""
         self.learn_call: int | None = None
@@ -52,7 +43,6 @@ class SharedReplayBuffer(ReplayBuffer):
         self._kept: tuple[tuple[Any, ...], Sampler] | None = None
         self._discounts = DiscountWatch()
         self._tapped: tuple[np.ndarray, LossTap] | None = None
-        self.ring = imported(original)
         self.use()
 
     def use(
@@ -86,26 +76,10 @@ class SharedReplayBuffer(ReplayBuffer):
     def reset(self) -> None:
         self.replace(self.ring.emptied())
 
-    def add(
-        self,
-        obs: Any,
-        next_obs: Any,
-        action: np.ndarray,
-        reward: np.ndarray,
-        done: np.ndarray,
-        infos: list[dict[str, Any]],
-    ) -> None:
-        ring, n_envs = self.ring, self.n_envs
-        action = action if np.ndim(action) < 3 else action.reshape(len(action), -1)
-        given = named(OBS, obs) | named(NEXT_OBS, next_obs) | {ACTIONS: action, REWARDS: reward}
-        values = {name: as_rows(name, given[name], shape, t) for name, shape, t in ring.one_step}
-        terminated, truncated = as_rows("done", done, (n_envs,), bool), self._never
-        if self.handle_timeout_termination and True in terminated.tolist():
-            truncated = terminated & [bool(info.get("TimeLimit.truncated")) for info in infos]
-            terminated = terminated & ~truncated
+    def add(self, *step: Any, **named_parts: Any) -> None:
         if self.relabeller:
             self.relabeller.before_add()
-        ring.add(values, terminated, truncated)
+        super().add(*step, **named_parts)
         self.stored_at = self._agent.num_timesteps
 
     def can_sample(self) -> bool:
@@ -124,10 +98,8 @@ class SharedReplayBuffer(ReplayBuffer):
             )
         if self.sampler.is_uniform:
             times = np.random.randint(0, self.size(), size=batch_size)
-            rows, weights = (
-                times * self.n_envs + np.random.randint(0, self.n_envs, batch_size),
-                None,
-            )
+            envs = np.random.randint(0, self.n_envs, size=batch_size)
+            rows, weights = times * self.n_envs + envs, None
         else:
             rows, weights = self.sampler.draw(batch_size, self._progress())
         samples = self.samples_at(rows, env)
@@ -215,34 +187,17 @@ class SharedReplayBuffer(ReplayBuffer):
         if self.relabeller:
             self.relabeller.restore(part_of(rest, "credit"))
 
-    # SB3's attributes, as (positions, environments, ...). Only two can be edited.
-    buffer_size = property(lambda self: self.ring.capacity // self.n_envs)
-    pos = property(lambda self: self.ring.added % self.ring.capacity // self.n_envs)
-    full = property(lambda self: self.ring.added >= self.ring.capacity)
-    observations = property(
-        lambda self: self._read_only(self._parts(OBS, self.ring.columns.__getitem__))
-    )
-    next_observations = property(lambda self: self._read_only(self._take(NEXT_OBS, self._rows())))
-    actions = property(lambda self: self._by_env(self.ring.columns[ACTIONS]))
-    rewards = property(lambda self: self._by_env(self.ring.columns[REWARDS]))
-    dones = property(
-        lambda self: self._read_only(np.float32(1) * (self.ring.terminated | self.ring.truncated))
-    )
-    timeouts = property(lambda self: self._read_only(np.float32(1) * self.ring.truncated))
-
     @property
     def credit(self) -> np.ndarray:
         """The cached credit. A step that is not scored yet shows its reward."""
         cache = self.relabeller.state()["credit"] if self.relabeller else self.ring.columns[REWARDS]
-        return self._read_only(cache.copy())
+        return self._frozen(cache.copy())
 
     @property
     def priorities(self) -> np.ndarray:
         """What each step's chance of being drawn is in proportion to."""
         self.can_sample()
-        return self._read_only(
-            self.sampler.priorities(self._rows()) * (self._rows() < len(self.ring))
-        )
+        return self._frozen(self.sampler.priorities(self._rows()) * (self._rows() < len(self.ring)))
 
     def _update_gate(self, rows: np.ndarray) -> None:
         self.sampler.update(rows)
@@ -250,28 +205,8 @@ class SharedReplayBuffer(ReplayBuffer):
     def _progress(self) -> float:
         return min(1.0, 1 - self._agent._current_progress_remaining)
 
-    def _rows(self) -> np.ndarray:
-        return np.arange(self.ring.capacity)
-
-    def _parts(self, prefix: str, read: Callable[[str], np.ndarray]) -> Any:
-        if isinstance(self.obs_shape, dict):
-            return {key: read(f"{prefix}.{key}") for key in self.obs_shape}
-        return read(prefix)
-
-    def _take(self, prefix: str, rows: np.ndarray) -> Any:
-        return self._parts(prefix, lambda name: self.ring.take(name, rows))
-
     def _tensor(self, array: np.ndarray) -> torch.Tensor:
         return torch.as_tensor(array, device=self.device)
-
-    def _by_env(self, columns: Any) -> Any:
-        return map_observations(lambda a: a.reshape(-1, self.n_envs, *a.shape[1:]), columns)
-
-    def _read_only(self, columns: Any) -> Any:
-        """An edit would reach nothing, or miss the next observations that are kept apart."""
-        grids = self._by_env(columns)
-        map_observations(lambda array: array.setflags(write=False), grids)
-        return grids
 
 
 def _normalized(observations: Any, env: VecNormalize | None) -> Any:

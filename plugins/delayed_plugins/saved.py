@@ -1,0 +1,26 @@
+"""What is saved of a method of either kind."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(eq=False)
+class SavedMethod:
+    def state(self) -> dict[str, np.ndarray]:
+        """Everything learned, as numeric arrays."""
+        return {}
+
+    def restore(self, state: Mapping[str, np.ndarray]) -> None:
+        """Take back what `state` returned, in a method that has just been built."""
+        if state:
+            raise NotImplementedError(f"{type(self).__name__} saves a state but has no restore().")
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """Every option's value, defaults included."""
+        return {
+            f.name: getattr(self, f.name) for f in fields(self) if f.init and f.name != "setting"
+        }
