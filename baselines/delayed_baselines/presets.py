@@ -79,7 +79,7 @@ def _preset(env: str, algo: str, names: list[str], large_batch: bool) -> dict[st
     if large_batch:
         if not methods or algo not in large["learners"]:
             raise ValueError(
-                f"{env} has no preset with a large-batch form for this learner. "
+                f"{env} has no large-batch form for this learner. "
                 "Set n_envs, the learner's batch size and the device yourself."
             )
         own, by_method = large.pop("learners")[algo], large.pop("methods")
