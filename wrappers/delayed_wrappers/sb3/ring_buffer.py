@@ -33,7 +33,7 @@ class RingBuffer(ReplayBuffer):
         done: np.ndarray,
         infos: list[dict[str, Any]],
     ) -> None:
-        action = action if np.ndim(action) < 3 else action.reshape(len(action), -1)
+        action = action if action.ndim < 3 else action.reshape(len(action), -1)
         given = named(OBS, obs) | named(NEXT_OBS, next_obs) | {ACTIONS: action, REWARDS: reward}
         layout = self.ring.one_step
         values = {name: as_rows(name, given[name], shape, dtype) for name, shape, dtype in layout}
