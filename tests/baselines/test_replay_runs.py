@@ -93,6 +93,27 @@ def test_a_sweep_of_release_0_2_is_found_finished(capsys):
     assert "0 trained, 1 already finished" in capsys.readouterr().out
 
 
+def test_a_stack_and_a_replay_of_release_0_3_open_whole():
+    agent = load(STORED / "0.3.0/agent.zip", env=Scripted([0, 0, 0, 8]))
+    agent.load_replay_buffer(STORED / "0.3.0/replay.npz")
+    assert repr(agent) == "<DQN with ForecastTRT + NStep + Prioritized + RewardBackprop>"
+    assert stored(agent, "rewards") == [0, 0, 4, 8] * 2 + [0, 0]
+    assert stored(agent, "next_observations") == [2, 3, 4, 4] * 2 + [2, 2]
+    printed = [
+        8.63,
+        3.249,
+        0.888,
+        0.548,
+        1.0,
+        1.029,
+        9.013,
+        3.698,
+        0.888,
+        0.592,
+    ]  # by its own release
+    assert agent.replay_buffer.priorities.ravel() == pytest.approx(printed, abs=1e-3)
+
+
 def test_q_values_are_the_best_actions_over_the_stored_states():
     agent = collector(Scripted([0] * 9), policy_kwargs={"net_arch": []}).learn(2)
     layer = agent.q_net.q_net[0]
