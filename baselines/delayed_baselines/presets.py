@@ -8,7 +8,7 @@ from typing import Any
 
 from delayed_baselines.config import RunConfig, overlay
 from delayed_baselines.tasks import make_env
-from delayed_plugins import LEARNERS, METHODS, split_options, stack_names
+from delayed_plugins import LEARNERS, split_options, stack_names
 from delayed_plugins.stacks import is_replay_method, option_key
 
 MAX_ROLLOUT_STEPS = 2048
@@ -33,8 +33,6 @@ def configure(
     """
     LEARNERS.load(algo)
     names = stack_names(method)
-    for name in names:
-        METHODS.load(name)
     method = "+".join(names)
     choices = {name: value for name, value in choices.items() if value is not None}
     base = _preset(env.rpartition(":")[2], algo if preset else "", names, large_batch)

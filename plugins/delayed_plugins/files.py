@@ -33,6 +33,11 @@ def write_atomically(path: Path, content: str | bytes) -> None:
         scratch.write_bytes(content.encode() if isinstance(content, str) else content)
 
 
+def with_suffix(path: str | Path, suffix: str) -> Path:
+    """`path`, with `suffix` if it has none of its own, as SB3 names its files."""
+    return Path(path) if Path(path).suffix else Path(f"{path}{suffix}")
+
+
 def clear_partial(folder: Path) -> None:
     """Remove the scratch files of a killed writer. No other may be at work in `folder`."""
     for scratch in folder.glob(f"{PARTIAL}*"):

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.npyio import NpzFile
 
-from delayed_plugins.files import atomic
+from delayed_plugins.files import atomic, with_suffix
 from delayed_wrappers.arrays import Arrays, part_of
 from delayed_wrappers.replay.ring import Ring
 
 FORMAT = 1
+SUFFIX = ".npz"
 VERSION = "replay_format"
 
 
@@ -22,15 +23,16 @@ def write_replay(path: Any, state: Arrays) -> None:
     if not isinstance(path, str | Path):
         np.savez(path, allow_pickle=False, **{VERSION: np.array(FORMAT)}, **state)
         return
-    with atomic(with_suffix(path)) as scratch, scratch.open("wb") as file:
+    with atomic(with_suffix(path, SUFFIX)) as scratch, scratch.open("wb") as file:
         write_replay(file, state)
 
 
 @contextmanager
 def read_replay(path: Any) -> Iterator[Mapping[str, np.ndarray]]:
     """The file's arrays, each read when it is used. An error in the block names the file."""
+    source: Any = with_suffix(path, SUFFIX) if isinstance(path, str | Path) else path
     try:
-        with NpzFile(with_suffix(path)) as state:
+        with NpzFile(source) as state:
             if VERSION not in state:
                 raise ValueError("it is no saved replay")
             if (version := int(state[VERSION])) != FORMAT:
@@ -50,9 +52,3 @@ def unpacked(state: Mapping[str, np.ndarray], like: Ring) -> tuple[Ring, Arrays]
     saved = like.restored(part_of(state, "ring"))
     ring = saved.enlarged(like.capacity)
     return ring, {name: state[name] for name in state if ring is saved and name[:5] != "ring/"}
-
-
-def with_suffix(path: Any) -> Any:
-    if not isinstance(path, str | Path):
-        return path
-    return Path(path) if Path(path).suffix else Path(f"{path}.npz")

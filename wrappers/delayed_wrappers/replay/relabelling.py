@@ -38,16 +38,16 @@ class Relabeller:
     def __init__(self, method: CreditMethod, max_staleness: int | None) -> None:
         self.method, self._max_staleness = method, max_staleness
         self.has_learned = self.has_moved = False
-        self._ring: Ring | None = None
+        self.ring: Ring  # once it is opened
 
     def open(
         self, ring: Ring, rewards: str, learner: Learner, on_gate: Callable[[np.ndarray], None]
     ) -> None:
         """`on_gate` is told the rows whose entry in `gate` has changed."""
         self._learner, self._on_gate = learner, on_gate
-        if ring is self._ring:
+        if ring is vars(self).get("ring"):
             return
-        self._ring = self.ring = ring
+        self.ring = ring
         self._rewards = ring.columns[rewards]
         self.credit = np.zeros(ring.capacity, np.float32)
         self._is_scored = np.zeros(ring.capacity, bool)

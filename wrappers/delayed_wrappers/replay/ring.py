@@ -101,25 +101,25 @@ class Ring:
             **nest(next=self._successors.state() if self._successors else {}),
         }
 
-    def emptied(self) -> Self:
-        return type(self)(self.capacity, self.n_envs, self.fields, self.next_of)
+    @property
+    def steps_per_block(self) -> int:
+        """How many steps of all the environments to copy at once."""
+        return max(1, BLOCK_BYTES // (self.n_envs * self.row_bytes))
+
+    def emptied(self, capacity: int | None = None) -> Self:
+        return type(self)(capacity or self.capacity, self.n_envs, self.fields, self.next_of)
 
     def enlarged(self, capacity: int) -> Self:
         """This ring, if it is as large. Otherwise a new one with its steps, in other rows."""
         if capacity <= self.capacity:
             return self
-        ring, rows = (
-            type(self)(capacity, self.n_envs, self.fields, self.next_of),
-            self.rows_since(0),
-        )
-        at_once = self.n_envs * max(1, BLOCK_BYTES // (self.n_envs * self.row_bytes))
+        ring, rows = self.emptied(capacity), self.rows_since(0)
+        at_once = self.n_envs * self.steps_per_block
         for part in (rows[first : first + at_once] for first in range(0, len(rows), at_once)):
             values = {name: self.take(name, part) for name in self.fields}
             ring.add(values, self.terminated[part], ~self.continues[part])
-        ring.truncated[: len(rows)], ring.begins[: len(rows)] = (
-            self.truncated[rows],
-            self.begins[rows],
-        )
+        ring.truncated[: len(rows)] = self.truncated[rows]
+        ring.begins[: len(rows)] = self.begins[rows]
         return ring
 
     def restored(self, state: Mapping[str, np.ndarray]) -> Self:
@@ -129,7 +129,7 @@ class Ring:
             raise ValueError(f"it is from {n_envs} environments, and there are {self.n_envs} now")
         if (layout := state["layout"].item()) != self._layout():
             raise ValueError(f"it holds {layout}, and not {self._layout()}")
-        ring = type(self)(capacity, n_envs, self.fields, self.next_of)
+        ring = self.emptied(capacity)
         ring.added = added
         for name, block in ring._blocks().items():
             block[:] = state[name]

@@ -77,11 +77,8 @@ class Sampler:
             return self.rng.integers(len(self.ring), size=count), None
         rows, weights = self._tree.draw(self.rng.random(count)), None
         for method in self.methods:
-            if (
-                exponent := beta
-                if beta is not None and method.needs_errors
-                else method.correction(progress)
-            ):
+            is_given = beta is not None and method.needs_errors
+            if exponent := beta if is_given else method.correction(progress):
                 factors = method.priorities.take(rows) ** -exponent
                 weights = factors if weights is None else weights * factors
         for method in self.methods:

@@ -5,7 +5,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
+
+from delayed_wrappers.sb3.weighting import operands
 
 
 class DiscountWatch:
@@ -35,8 +36,9 @@ class _Watched(Tensor):
     def __torch_function__(
         cls, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        for each in tree_leaves((args, kwargs)):
+        kwargs = kwargs or {}
+        for each in operands(args, kwargs):
             if isinstance(each, cls):
                 each.watch.are_used = True
         with torch._C.DisableTorchFunctionSubclass():
-            return func(*args, **kwargs or {})
+            return func(*args, **kwargs)

@@ -10,8 +10,9 @@ from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.save_util import load_from_pkl
 
 from delayed_plugins import CreditMethod
+from delayed_plugins.files import with_suffix
 from delayed_wrappers import checked
-from delayed_wrappers.replay.files import read_replay, with_suffix, write_replay
+from delayed_wrappers.replay.files import SUFFIX, read_replay, write_replay
 from delayed_wrappers.replay.relabelling import Relabeller
 from delayed_wrappers.replay.ring import Ring
 from delayed_wrappers.replay.sampling import Reader
@@ -162,7 +163,7 @@ def _unpickled(path: File, like: Ring) -> Ring:
 
 def _is_sb3_pickle(path: File) -> bool:
     if isinstance(path, str | Path):
-        ours = with_suffix(path)
+        ours = with_suffix(path, SUFFIX)
         is_theirs = ours != Path(path) and any(Path(f"{path}{s}").is_file() for s in ("", ".pkl"))
         if not ours.is_file():
             return is_theirs

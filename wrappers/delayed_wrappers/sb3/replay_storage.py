@@ -6,7 +6,7 @@ import numpy as np
 from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
 from stable_baselines3.common.preprocessing import get_action_dim, get_obs_shape
 
-from delayed_wrappers.replay.ring import BLOCK_BYTES, Ring
+from delayed_wrappers.replay.ring import Ring
 
 SB3_BUFFERS = (ReplayBuffer, DictReplayBuffer, NStepReplayBuffer)
 OBS, NEXT_OBS, ACTIONS, REWARDS = "obs", "next_obs", "actions", "rewards"
@@ -33,7 +33,7 @@ def imported(buffer: Any) -> Ring:
     ring = empty_ring(length * n_envs, n_envs, buffer.observation_space, buffer.action_space)
     # In the memory-saving layout, the oldest row's observation is already overwritten.
     oldest = buffer.pos + buffer.optimize_memory_usage - length if buffer.full else 0
-    at_once = max(1, BLOCK_BYTES // (n_envs * ring.row_bytes))
+    at_once = ring.steps_per_block
     for first in range(oldest, buffer.pos, at_once):
         times = np.arange(first, min(first + at_once, buffer.pos)) % length
         columns = named(OBS, buffer.observations) | {

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from delayed_plugins import LEARNERS, CreditMethod
-from delayed_plugins.files import write_atomically
+from delayed_plugins.files import with_suffix, write_atomically
 from delayed_wrappers.arrays import nest, part_of
 from delayed_wrappers.sb3.attachment import Layer
 
@@ -70,8 +70,7 @@ class Saver:
         if not isinstance(path, str | Path):
             path.write(content.getbuffer())
             return
-        named = Path(path) if Path(path).suffix else Path(f"{path}.zip")
-        write_atomically(named, content.getvalue())
+        write_atomically(with_suffix(path, ".zip"), content.getvalue())
 
 
 def read_saved(path: File) -> tuple[str | None, list[Saved]]:

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 
 from delayed_wrappers.arrays import Arrays, nest, part_of
-from delayed_wrappers.sb3.replay_buffer import SharedReplayBuffer
 from delayed_wrappers.sb3.vec_env import BatchVecEnv
 
 
@@ -59,10 +58,16 @@ def _columns(buffer: Any) -> Arrays:
     return {name: value for name, value in members.items() if isinstance(value, np.ndarray)}
 
 
+def _is_shared(buffer: Any) -> bool:
+    from delayed_wrappers.sb3.replay_buffer import SharedReplayBuffer  # which imports Numba
+
+    return isinstance(buffer, SharedReplayBuffer)
+
+
 def _replay(buffer: Any) -> Arrays:
     if buffer is None:
         return {}
-    if isinstance(buffer, SharedReplayBuffer):
+    if _is_shared(buffer):
         return buffer.state()
     size = buffer.size() + buffer.optimize_memory_usage  # whose last next observation is a row on
     filled = {
@@ -73,7 +78,7 @@ def _replay(buffer: Any) -> Arrays:
 
 
 def _restore_replay(state: Mapping[str, np.ndarray], buffer: Any) -> None:
-    if isinstance(buffer, SharedReplayBuffer):
+    if _is_shared(buffer):
         buffer.restore(state)
         return
     for name, column in _columns(buffer).items():

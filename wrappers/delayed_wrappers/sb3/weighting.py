@@ -60,7 +60,7 @@ class _Target(Tensor):
     ) -> Any:
         kwargs = kwargs or {}
         with torch._C.DisableTorchFunctionSubclass():
-            target = next(each for each in _tensors([*args, *kwargs.values()]) if type(each) is cls)
+            target = next(each for each in operands(args, kwargs) if type(each) is cls)
             tap = target.tap
             if torch.is_grad_enabled() and any(map(_is_prediction, (*args, *kwargs.values()))):
 
@@ -76,8 +76,9 @@ def _is_prediction(value: Any) -> bool:
     return isinstance(value, Tensor) and value.requires_grad
 
 
-def _tensors(values: Any) -> list[Any]:
-    """With those in lists, as `torch.cat` takes them."""
+def operands(args: Any, kwargs: Any) -> list[Any]:
+    """A torch call's arguments, with those in lists, as `torch.cat` takes them."""
+    values = *args, *kwargs.values()
     return [each for v in values for each in (v if isinstance(v, list | tuple) else (v,))]
 
 
