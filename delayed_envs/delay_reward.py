@@ -1,4 +1,4 @@
-"""Holds back the reward of any Gymnasium environment."""
+"""Holds back the reward of any Gymnasium or PettingZoo environment."""
 
 import numbers
 from typing import Any
@@ -8,6 +8,8 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space
+from pettingzoo import AECEnv, ParallelEnv
+from pettingzoo.utils import BaseParallelWrapper
 
 CLOCK_KEY = "elapsed"
 # With no known time limit the clock is t / (t + this): bounded, yet different at every step.
@@ -31,6 +33,8 @@ class DelayReward(gym.Wrapper, gym.utils.RecordConstructorArgs):
     def __init__(self, env: gym.Env, every: int | None = None) -> None:
         if isinstance(env, VectorEnv):
             raise TypeError("DelayReward takes one environment: use VectorDelayReward for a batch.")
+        if isinstance(env, ParallelEnv | AECEnv):
+            raise TypeError("DelayReward is for Gymnasium: use ParallelDelayReward for PettingZoo.")
         gym.utils.RecordConstructorArgs.__init__(self, every=every)
         super().__init__(env)
         self._ledger = _Ledger((), every)
@@ -104,6 +108,47 @@ class VectorDelayReward(VectorWrapper):
                 info["final_info"] = info.get("final_info", {}) | earned
             self._ledger.clear(ended)
         return self._clock.add(obs, self._ledger.steps), paid, ended, np.zeros_like(ended), info
+
+
+class ParallelDelayReward(BaseParallelWrapper):
+    """`DelayReward` for a PettingZoo parallel environment.
+
+    Each agent is paid its own sum at its own end, since one that has left can be paid nothing.
+    Its clock starts when it joins.
+    """
+
+    def __init__(self, env: ParallelEnv, every: int | None = None) -> None:
+        if not isinstance(env, ParallelEnv):
+            raise TypeError(f"Expected a PettingZoo parallel_env(), got {type(env).__name__}.")
+        super().__init__(env)
+        limit, agents = getattr(env.unwrapped, "max_cycles", None), env.possible_agents
+        self._ledgers = {agent: _Ledger((), every) for agent in agents}
+        self._clocks = {agent: _Clock(env.observation_space(agent), limit) for agent in agents}
+        self.observation_spaces = {agent: clock.space for agent, clock in self._clocks.items()}
+
+    def observation_space(self, agent: Any) -> spaces.Space:
+        return self.observation_spaces[agent]
+
+    def reset(self, seed: int | None = None, options: dict | None = None) -> tuple[dict, dict]:
+        observations, infos = self.env.reset(seed=seed, options=options)
+        for ledger in self._ledgers.values():
+            ledger.clear(True)
+        return self._with_clocks(observations), infos
+
+    def step(self, actions: dict) -> tuple[dict, dict, dict, dict, dict]:
+        observations, rewards, terminated, truncated, infos = self.env.step(actions)
+        ended = {agent: bool(terminated[agent] or truncated[agent]) for agent in terminated}
+        paid, infos = {}, dict(infos)
+        for agent, reward in rewards.items():
+            paid[agent] = float(self._ledgers[agent].record(float(reward), ended[agent]))
+            infos[agent] = infos.get(agent, {}) | {"dense_reward": float(reward)}
+        return self._with_clocks(observations), paid, ended, dict.fromkeys(ended, False), infos
+
+    def _with_clocks(self, observations: dict) -> dict:
+        return observations | {
+            agent: self._clocks[agent].add(observations[agent], self._ledgers[agent].steps)
+            for agent in self._clocks.keys() & observations.keys()
+        }
 
 
 class _Ledger:

@@ -7,6 +7,7 @@ import numpy as np
 
 from delayed_envs.core.screen import RENDER_MODES, Screen
 from delayed_envs.core.task import Task
+from delayed_envs.core.team import TeamTask
 
 
 class TaskEnv(gym.Env):
@@ -61,3 +62,16 @@ class TaskEnv(gym.Env):
             self.render()
         batch = self.task.observe()
         return {key: batch[key][0] for key in batch} if isinstance(batch, dict) else batch[0]
+
+
+class TeamEnv(TaskEnv):
+    """A team's joint view: a row of observations and an action for each agent, and one reward."""
+
+    task: TeamTask
+
+    def __init__(self, task: TeamTask, render_mode: str | None = None) -> None:
+        super().__init__(task, render_mode)
+        self.metadata["agents"], self.state_space = task.agents, task.state_space
+
+    def state(self) -> np.ndarray:
+        return self.task.state()[0]

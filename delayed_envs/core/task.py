@@ -55,6 +55,11 @@ class Task(ABC):
         """(num_envs, actions) which discrete actions are allowed, for MaskablePPO."""
         return np.ones((self.num_envs, gym.spaces.flatdim(self.action_space)), bool)
 
+    @staticmethod
+    def _out_of_range(actions: np.ndarray, last: int) -> ValueError:
+        invalid = actions[(actions < 0) | (actions > last)][0]
+        return ValueError(f"Actions must be from 0 to {last}, got {invalid}.")
+
     @abstractmethod
     def reset(self, which: np.ndarray) -> None:
         """Start a new episode, and clear `ended`, where the mask `which` is true."""

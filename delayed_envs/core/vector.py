@@ -10,6 +10,7 @@ from gymnasium.vector.utils import batch_space, iterate
 
 from delayed_envs.core.screen import RENDER_MODES, Screen
 from delayed_envs.core.task import Task
+from delayed_envs.core.team import TeamTask
 
 
 class TaskVectorEnv(VectorEnv):
@@ -134,3 +135,19 @@ class TaskVectorEnv(VectorEnv):
             "final_info": info,
             "_final_info": ended.copy(),
         }
+
+
+class TeamVectorEnv(TaskVectorEnv):
+    """A batch of a team's joint views."""
+
+    task: TeamTask
+
+    def __init__(
+        self, task: TeamTask, autoreset_mode: AutoresetMode, render_mode: str | None = None
+    ) -> None:
+        super().__init__(task, autoreset_mode, render_mode)
+        self.metadata["agents"], self.state_space = task.agents, task.state_space
+
+    def state(self) -> np.ndarray:
+        """(num_envs, size), each row in `state_space`."""
+        return self.task.state()

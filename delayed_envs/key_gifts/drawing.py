@@ -1,6 +1,6 @@
 """Draws one environment's state: MiniGrid's tiles under a pygame status panel."""
 
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -10,12 +10,11 @@ from minigrid.core.grid import Grid
 from minigrid.core.world_object import Goal, Key, WorldObj
 from minigrid.utils.rendering import fill_coords, point_in_rect
 
+from delayed_envs.core.panel import BACKGROUND, DIM, MARGIN, TEXT, write_status
 from delayed_envs.key_gifts import kernel
 
 MIN_TILES = 10
 PANEL_HEIGHT = 80
-MARGIN = 8
-BACKGROUND, TEXT, DIM = (24, 24, 28), (235, 235, 235), (140, 140, 145)
 PHASE_NAMES = ("key", "gifts", "goal")
 PHASE_COLOURS = ((255, 215, 0), (235, 80, 80), (60, 210, 90))
 
@@ -91,14 +90,6 @@ def _pixels(*spans: range) -> tuple[slice, ...]:
     return tuple(slice(span.start * TILE_PIXELS, span.stop * TILE_PIXELS) for span in spans)
 
 
-@lru_cache(maxsize=2048)
-def _label(text: str, colour: tuple[int, int, int]) -> pygame.Surface:
-    pygame.font.init()  # and nothing else: no display is needed
-    label = pygame.font.Font(None, 22).render(text, True, colour, BACKGROUND)
-    # In the frame's own pixel format, a blit is a plain copy.
-    return pygame.image.frombytes(pygame.image.tobytes(label, "RGB"), label.size, "RGB")
-
-
 def _draw_status(canvas: pygame.Surface, rules: Any, state: Any) -> None:
     phase, arrived = state["phase"], state["goal_step"] != kernel.NEVER
     unseen = phase == kernel.GIFT_PHASE or (phase == kernel.GOAL_PHASE and rules["sealed"])
@@ -111,11 +102,7 @@ def _draw_status(canvas: pygame.Surface, rules: Any, state: Any) -> None:
         (f"Goal: {state['payout']:.2f} {timing}", TEXT) if arrived else ("Goal: not reached", DIM),
     ]
     right = [f"Step {state['time']} / {sum(_phase_lengths(rules))}", f"Reward {state['score']:.2f}"]
-    for row, (text, colour) in enumerate(left):
-        canvas.blit(_label(text, colour), (MARGIN, MARGIN + 19 * row))
-    for row, text in enumerate(right):
-        image = _label(text, TEXT)
-        canvas.blit(image, image.get_rect(topright=(canvas.width - MARGIN, MARGIN + 19 * row)))
+    write_status(canvas, left, right)
 
 
 def _draw_timeline(canvas: pygame.Surface, rules: Any, state: Any) -> None:

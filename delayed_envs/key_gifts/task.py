@@ -100,8 +100,7 @@ class KeyGifts(Task):
             self.rules, self.states, self.gifts, self.streams, actions, self.rewards, self.ended
         )
         if endings < 0:
-            invalid = actions[(actions < 0) | (actions > kernel.DONE)][0]
-            raise ValueError(f"Actions must be from 0 to {kernel.DONE}, got {invalid}.")
+            raise self._out_of_range(actions, kernel.DONE)
         return endings
 
     def observe(self) -> Observations:

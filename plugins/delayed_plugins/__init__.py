@@ -1,6 +1,6 @@
 """The contracts that methods and learners meet, and their discovery by name."""
 
-from delayed_plugins.discovery import ENVS, LEARNERS, METHODS, PluginError, PluginGroup
+from delayed_plugins.discovery import ENVS, LEARNERS, METHODS, TEAMS, PluginError, PluginGroup
 from delayed_plugins.episodes import Episodes, Observations, map_observations
 from delayed_plugins.extras import require
 from delayed_plugins.learners import Learner
@@ -13,6 +13,7 @@ __all__ = [
     "ENVS",
     "LEARNERS",
     "METHODS",
+    "TEAMS",
     "CreditMethod",
     "Episodes",
     "Learner",

@@ -69,3 +69,5 @@ def _scan(group: str, search_path: tuple[str, ...]) -> EntryPoints:
 METHODS = PluginGroup("delayed_envs.methods", "method")
 LEARNERS = PluginGroup("delayed_envs.learners", "learner")
 ENVS = PluginGroup("delayed_envs.envs", "environment")
+TEAMS = PluginGroup("delayed_envs.teams", "team task")
+"""Those of `ENVS` that PettingZoo's registry lists, which must be known without importing them."""

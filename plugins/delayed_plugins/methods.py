@@ -36,7 +36,7 @@ class Setting:
     device: str = "cpu"
     seed: int | None = None
     n_agents: int | None = None
-    """The size of the episodes' agent axis, if they have one. The spaces are one agent's."""
+    """For a method `for_teams`, the size of the episodes' agent axis. Spaces are one agent's."""
     policy: PolicyView | None = None
     replay_size: int = 0
     """The steps that an off-policy learner keeps, all of which the method will go on scoring."""
@@ -61,10 +61,17 @@ class CreditMethod(SavedMethod, ABC):
     """With "advantages", the critic's target keeps the true rewards."""
     max_length: ClassVar[int] = 100_000
     """Episodes are held in memory until they end, so one with more steps is refused."""
+    for_teams: ClassVar[bool] = False
+    """Episodes have an agent axis, even for one agent. Otherwise each agent's stands alone."""
 
     def __init_subclass__(cls) -> None:
         if cls.enters not in ("rewards", "advantages"):
             raise ValueError(unknown_name("value of enters", cls.enters, ["rewards", "advantages"]))
+
+    @property
+    def is_ready(self) -> bool:
+        """While this is false, the learner collects steps and makes no update."""
+        return True
 
     @abstractmethod
     def credit(self, episodes: Episodes) -> np.ndarray:

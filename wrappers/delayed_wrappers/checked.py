@@ -22,8 +22,7 @@ def fitted(method: CreditMethod, episodes: Episodes) -> dict[str, float]:
 def reward_moved(method: CreditMethod, episodes: Episodes, credit: np.ndarray) -> float:
     """The mean of |credit - reward| a step, or an error if `credit` cannot be right."""
     rewards, name = episodes.rewards, type(method).__name__
-    if np.shape(credit) != rewards.shape:
-        raise ValueError(f"{name} gave credit of shape {np.shape(credit)}, not {rewards.shape}.")
+    check_shape(method, credit, rewards.shape)
     if not np.isfinite(credit).all():
         raise ValueError(f"{name} gave credit that is NaN or infinite.")
     if method.keeps_return and not method.causal:
@@ -33,12 +32,27 @@ def reward_moved(method: CreditMethod, episodes: Episodes, credit: np.ndarray) -
     return float(np.abs(credit - rewards).mean())
 
 
+def check_shape(method: CreditMethod, credit: np.ndarray, shape: tuple[int, ...]) -> None:
+    if np.shape(credit) != shape:
+        name = type(method).__name__
+        raise ValueError(f"{name} gave credit of shape {np.shape(credit)}, not {shape}.")
+
+
 def check_length(max_length: int, length: int) -> None:
     if length > max_length:
         raise ValueError(
             f"An episode has passed {max_length:,} steps, the most that this method "
             "takes. Shorten it with gymnasium.wrappers.TimeLimit."
         )
+
+
+def never_ready(method: CreditMethod) -> str:
+    return f"The agent made no update: {type(method).__name__} is still warming up."
+
+
+def team_size(method: CreditMethod) -> int:
+    """How many consecutive slots' episodes `method` must be given together."""
+    return method.setting.n_agents or 1
 
 
 def unmoved(method: CreditMethod) -> str:

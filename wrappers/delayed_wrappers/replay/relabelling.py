@@ -1,6 +1,6 @@
 """Keeps a credit method's rewards beside a ring's own, which stay as they were paid."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Protocol
 
 import numpy as np
@@ -94,10 +94,10 @@ class Relabeller:
         checked.check_length(self.method.max_length, int(spans.lengths.max(initial=0)))
         ended = spans[~spans.is_running]
         whole = ended[ended.has_start]
-        for part in whole[whole.is_finished].in_parts(self._part_steps):
+        for part in self._parts(whole[whole.is_finished]):
             self._score(part, fit=True)
         if self.method.causal:
-            for part in whole[~whole.is_finished].in_parts(self._part_steps):
+            for part in self._parts(whole[~whole.is_finished]):
                 self._score(part)
             self._is_scored[ended.rows] = True  # those with no start keep their rewards
         np.maximum.at(self._heads, ended.envs, ended.firsts + ended.lengths)
@@ -110,7 +110,7 @@ class Relabeller:
         self.take_finished()
         spans = Spans.since(self.ring, np.zeros_like(self._heads))
         can_score = ~spans.is_running if self.method.causal else spans.is_finished
-        for part in spans[can_score & spans.has_start].in_parts(self._part_steps):
+        for part in self._parts(spans[can_score & spans.has_start]):
             self._score(part)
         self._is_scored[spans[spans.is_running].rows] = False
         self._tails, self._scored_at = {}, self.ring.added
@@ -123,7 +123,7 @@ class Relabeller:
         times = self._heads.copy()
         for env, (until, _) in self._tails.items():
             times[env] = until
-        for part in Spans.since(self.ring, times).in_parts(self._part_steps):
+        for part in self._parts(Spans.since(self.ring, times)):
             pieces, envs = (
                 checked.encoded(self.method, self._learner.episodes(part)),
                 part.envs.tolist(),
@@ -146,6 +146,10 @@ class Relabeller:
             self._scored_at = -(2**62)  # the method may not be the one that gave this credit
             spans = Spans.since(self.ring, np.zeros_like(self._heads))
             self._is_scored[spans[~spans.is_finished].rows] &= self.method.causal
+
+    def _parts(self, spans: Spans) -> Iterator[Spans]:
+        """Spans come by their last step and then their slot, which keeps teammates together."""
+        return spans.in_parts(self._part_steps, checked.team_size(self.method))
 
     def _clear_new_rows(self) -> None:
         if self._seen < self.ring.added:

@@ -59,9 +59,10 @@ class Spans:
         is_newest = self.firsts + self.lengths == self.ring.added // self.ring.n_envs
         return is_newest & self.ring.is_open[self.envs]
 
-    def in_parts(self, steps: int) -> Iterator[Self]:
-        """Whole spans, about `steps` steps at a time."""
-        _, firsts = np.unique((np.cumsum(self.lengths) - 1) // steps, return_index=True)
+    def in_parts(self, steps: int, group: int) -> Iterator[Self]:
+        """Whole groups of `group` spans, about `steps` steps at a time."""
+        ends = np.cumsum(self.lengths)[group - 1 :: group]
+        firsts = group * np.unique((ends - 1) // steps, return_index=True)[1]
         for first, stop in zip(firsts, [*firsts[1:], len(self)], strict=False):
             yield self[first:stop]
 

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,8 @@ from delayed_plugins import (
     stack_names,
 )
 from delayed_wrappers.sb3.policy_view import policy_view
+from delayed_wrappers.teams.by_slot import BySlot, stand_in
+from delayed_wrappers.teams.per_agent import team_of
 
 ALREADY_TRAINING = "This agent is already training with a method. To use two, stack their wrappers."
 STALENESS = "max_staleness"
@@ -40,6 +43,13 @@ class Layer:
     max_staleness: int | None = None
     on_replay: Any = None
     """What the off-policy adapter keeps for it. Wrappers stacked on this one share that."""
+
+    @cached_property
+    def scorer(self) -> CreditMethod:
+        """The credit method as the adapters call it, on each slot's episodes."""
+        method = self.method
+        assert isinstance(method, CreditMethod)
+        return stand_in(BySlot, method)(method.setting, method) if method.for_teams else method
 
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
         """Give a credit method what it had learned."""
@@ -102,6 +112,7 @@ def _build(agent: Any, method: MethodChoice, options: dict[str, Any]) -> Layer:
         gamma=agent.gamma,
         device=str(agent.device),
         seed=agent.seed,
+        n_agents=team_of(agent.env).n_agents if getattr(factory, "for_teams", False) else None,
         policy=policy_view(agent),
         replay_size=agent.buffer_size if is_off_policy else 0,
     )

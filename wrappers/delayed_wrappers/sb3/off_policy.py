@@ -64,7 +64,9 @@ class OffPolicyAdapter:
         if relabeller := self._relabeller:
             relabeller.take_finished()
             name = type(relabeller.method).__name__
-            if self._has_waited and not self._has_trained:
+            if not relabeller.method.is_ready:
+                reasons.append(checked.never_ready(relabeller.method))
+            elif self._has_waited and not self._has_trained:
                 reasons.append(f"The agent made no update: {name} waits for an episode to end.")
             elif not relabeller.has_moved:
                 reasons.append(checked.unmoved(relabeller.method))
@@ -138,7 +140,8 @@ class OffPolicyAdapter:
 
     def _train(self, *args: Any, **kwargs: Any) -> None:
         agent, buffer = self.agent, self._buffer()
-        if not buffer.can_sample() and len(buffer.ring):
+        is_warming_up = buffer.relabeller and not buffer.relabeller.method.is_ready
+        if is_warming_up or (not buffer.can_sample() and len(buffer.ring)):
             self._has_waited = True
             return
         self._has_trained = True
@@ -147,7 +150,7 @@ class OffPolicyAdapter:
 
 def _on_replay(layer: Layer) -> Relabeller | Reader | None:
     if isinstance(layer.method, CreditMethod):
-        return Relabeller(layer.method, layer.max_staleness)
+        return Relabeller(layer.scorer, layer.max_staleness)
     return Reader(layer.method) if layer.method.prioritizes else None
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from delayed_plugins import CreditMethod, Episodes
+from delayed_plugins import Episodes
 from delayed_wrappers import checked
 from delayed_wrappers.assembler import EpisodeAssembler
 from delayed_wrappers.sb3.advantages import estimate_advantages, estimate_with_credit
@@ -68,8 +68,7 @@ class CreditAdapter(OnPolicyAdapter):
 
     def __init__(self, agent: Any, layers: Sequence[Layer]) -> None:
         super().__init__(agent, layers)
-        assert isinstance(layers[0].method, CreditMethod)
-        self.method: CreditMethod = layers[0].method
+        self.method = layers[0].scorer
         self._tap = StepTap(None)
         self._waiting = WaitingRoom(agent.n_envs, self.method.max_length)
         self._tapped_obs: Any = None
@@ -83,6 +82,8 @@ class CreditAdapter(OnPolicyAdapter):
             self._begin_episodes()
         if not self.method.causal:
             self.agent.train = self._train_on_whole_episodes
+        elif not self.method.is_ready:
+            self.agent.train = self._train_if_ready
 
     def record(self, loop: Mapping[str, Any]) -> None:
         self._tapped_obs = self.agent._last_obs
@@ -94,6 +95,8 @@ class CreditAdapter(OnPolicyAdapter):
             return [
                 f"The agent made no update: {name} waits for an episode from every environment."
             ]
+        if not self.method.is_ready:
+            return [checked.never_ready(self.method)]
         return [] if self._has_moved else [checked.unmoved(self.method)]
 
     def _begin_episodes(self) -> None:
@@ -112,7 +115,7 @@ class CreditAdapter(OnPolicyAdapter):
     def _estimate(self, estimate: Callable[[], None]) -> None:
         buffer = self.agent.rollout_buffer
         self._next_obs = self.agent._last_obs
-        rollout = self._tap.take(buffer, self._next_obs)
+        rollout = self._tap.take(buffer, self._next_obs, checked.team_size(self.method))
         if not self.method.causal:
             self._waiting.add(rollout, self._assembler.add(rollout.pieces, rollout.envs), buffer)
             return
@@ -120,7 +123,7 @@ class CreditAdapter(OnPolicyAdapter):
         if (finished := self._assembler.add(rollout.pieces, rollout.envs)) is not None:
             self._fit(finished)
         change = self._change(rollout.pieces, self._causal_credit(rollout), rollout.reward_units)
-        estimate_with_credit(buffer, change.reshape(buffer.n_envs, -1).T, self.method, estimate)
+        estimate_with_credit(buffer, rollout.grid(change, buffer.n_envs), self.method, estimate)
 
     def _causal_credit(self, rollout: Rollout) -> np.ndarray:
         envs = rollout.envs.tolist()
@@ -128,6 +131,10 @@ class CreditAdapter(OnPolicyAdapter):
         credit, carries = self.method.continue_credit(rollout.pieces, carries)
         self._carries = {envs[b]: carries[b] for b in np.flatnonzero(~rollout.pieces.finished)}
         return credit
+
+    def _train_if_ready(self) -> None:
+        if self.method.is_ready or self._learn_call != self.agent.start_time:
+            type(self.agent).train(self.agent)
 
     def _train_on_whole_episodes(self) -> None:
         agent = self.agent
@@ -151,7 +158,7 @@ class CreditAdapter(OnPolicyAdapter):
             agent, episodes, rows, change, self.method, window_of(self.layers)
         )
         try:
-            type(agent).train(agent)
+            self._train_if_ready()
         finally:
             agent.rollout_buffer = collector
 

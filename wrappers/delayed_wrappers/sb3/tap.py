@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,13 +15,25 @@ from delayed_plugins import Episodes, map_observations
 
 @dataclass(frozen=True)
 class Rollout:
-    """A rollout cut at its episode ends, all of environment 0 first."""
+    """A rollout cut at its episode ends, environment after environment, but teammates together."""
 
     pieces: Episodes
     envs: np.ndarray
     """(B,) each piece's environment."""
     reward_units: np.ndarray
     """(N,) what VecNormalize divided each step's reward by."""
+    cells: np.ndarray
+    """(N,) each step's place in a flattened (steps, envs) array."""
+
+    def rows(self, grid: np.ndarray) -> np.ndarray:
+        """(steps, envs, ...) -> (N, ...), as a copy."""
+        return _rows(grid, self.cells)
+
+    def grid(self, rows: np.ndarray, n_envs: int) -> np.ndarray:
+        """(N,) -> (steps, envs)."""
+        flat = np.empty_like(rows)
+        flat[self.cells] = rows
+        return flat.reshape(-1, n_envs)
 
 
 def reward_unit(normalizer: VecNormalize | None) -> float:
@@ -39,9 +52,8 @@ def as_learner_sees(
     return np.clip(rewards / units, -normalizer.clip_reward, normalizer.clip_reward)
 
 
-def by_env(array: np.ndarray) -> np.ndarray:
-    """(steps, envs, ...) -> (envs x steps, ...), as a copy."""
-    return array.swapaxes(0, 1).copy().reshape(-1, *array.shape[2:])
+def _rows(grid: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    return grid.reshape(-1, *grid.shape[2:]).take(cells, 0)
 
 
 class StepTap:
@@ -74,12 +86,18 @@ class StepTap:
         actions = np.array(loop.get("clipped_actions", loop["actions"]))
         self._steps.append((actions, rewards, dones, unit))
 
-    def take(self, buffer: RolloutBuffer, next_obs: Any) -> Rollout:
+    def take(self, buffer: RolloutBuffer, next_obs: Any, team_size: int) -> Rollout:
         """The recorded steps with `buffer`'s observations, leaving the tap empty."""
         actions, rewards, dones, units = map(np.array, zip(*self._steps, strict=True))
         cuts = dones.copy()
         cuts[-1] = True
         envs, last_steps = cuts.T.nonzero()
+        lengths = np.diff(envs * len(dones) + last_steps, prepend=-1)
+        order = np.lexsort((last_steps, envs // team_size))
+        envs, last_steps, lengths = envs[order], last_steps[order], lengths[order]
+        times = np.arange(dones.size) + np.repeat(last_steps + 1 - np.cumsum(lengths), lengths)
+        cells = times * buffer.n_envs + np.repeat(envs, lengths)
+        rows = partial(_rows, cells=cells)
         endings = [
             self._endings.get((env, step)) or (_row(next_obs, env), False)
             for env, step in zip(envs.tolist(), last_steps.tolist(), strict=True)
@@ -88,16 +106,16 @@ class StepTap:
         last = map_observations(lambda *rows: np.array(rows), *(obs for obs, _ in endings))
         space = buffer.observation_space
         pieces = Episodes(
-            observations=in_space(map_observations(by_env, buffer.observations), space),
-            actions=by_env(actions),
-            rewards=by_env(rewards),
-            lengths=np.diff(envs * len(dones) + last_steps, prepend=-1),
+            observations=in_space(map_observations(rows, buffer.observations), space),
+            actions=rows(actions),
+            rewards=rows(rewards),
+            lengths=lengths,
             last_observations=in_space(last, space),
             terminated=dones[last_steps, envs] & ~truncated,
             truncated=truncated,
         )
         self._steps, self._endings = [], {}
-        return Rollout(pieces, envs, np.tile(units, buffer.n_envs))
+        return Rollout(pieces, envs, units[times], cells)
 
 
 def _row(observations: Any, index: int) -> Any:

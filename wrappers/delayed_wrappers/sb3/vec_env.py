@@ -11,28 +11,43 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import load_env_creator
 from gymnasium.vector import AutoresetMode, VectorEnv
+from pettingzoo import ParallelEnv
 from stable_baselines3.common import env_util
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 
 from delayed_plugins import ENVS, check_range
+from delayed_wrappers.teams.joint import as_gymnasium, parallel_maker
+from delayed_wrappers.teams.per_agent import PerAgentVecEnv
 
 MAX_LOOPED_ENVS = 10_000
 
 
 def make_vec_env(
-    env_id: str | Callable[..., gym.Env],
+    env_id: str | Callable[..., gym.Env | ParallelEnv],
     n_envs: int = 1,
     seed: int | None = None,
     env_kwargs: dict[str, Any] | None = None,
+    per_agent: bool = False,
 ) -> VecEnv:
     """An SB3 `VecEnv` with episode statistics, in which environment i is seeded `seed + i`.
 
     A task with a compiled batch steps in one call. Any other Gymnasium id, or a function that
-    makes an environment, gets SB3's loop.
+    makes an environment, gets SB3's loop. So does a PettingZoo parallel environment, by either.
+
+    With `per_agent`, a team's agents get a slot each, and `n_envs` counts the teams.
+
+    >>> make_vec_env("delayed_envs:AliceBob-v0", 4, per_agent=True).num_envs
+    8
     """
-    options = env_kwargs or {}
+    envs = _joint_envs(env_id, n_envs, seed, env_kwargs or {})
+    return PerAgentVecEnv(envs) if per_agent else envs
+
+
+def _joint_envs(env_id: Any, n_envs: int, seed: int | None, options: dict[str, Any]) -> VecEnv:
+    if not (isinstance(env_id, str) or callable(env_id)):
+        raise TypeError(f"Give an id, or a function that makes an environment, not {env_id!r}.")
     if isinstance(env_id, str) and env_id not in gym.registry and env_id in ENVS.names():
         plugin = ENVS.load(env_id)  # a task registers on import; a plain environment need not
         env_id = env_id if env_id in gym.registry else plugin
@@ -43,8 +58,8 @@ def make_vec_env(
             envs.seed(seed)
         return envs
     check_range("n_envs", n_envs, 1, MAX_LOOPED_ENVS)
-    maker = partial(gym.make, env_id) if isinstance(env_id, str) else env_id
-    return env_util.make_vec_env(maker, n_envs, seed, env_kwargs=options)
+    maker = env_id if callable(env_id) else parallel_maker(env_id) or partial(gym.make, env_id)
+    return env_util.make_vec_env(lambda: as_gymnasium(maker(**options)), n_envs, seed)
 
 
 def _has_same_step_batch(env_id: str) -> bool:
@@ -119,7 +134,7 @@ class BatchVecEnv(VecEnv):
     def env_method(
         self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any
     ) -> list[Any]:
-        if method_name not in ("action_masks", "render"):
+        if method_name not in ("action_masks", "render", "state"):
             raise AttributeError(f"A batch has no single environments to call {method_name} on.")
         rows = getattr(self.batch, method_name)(*args, **kwargs)
         return [None if rows is None else rows[index] for index in self._get_indices(indices)]

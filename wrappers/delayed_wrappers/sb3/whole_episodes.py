@@ -16,7 +16,7 @@ from stable_baselines3.common.buffers import RolloutBuffer
 from delayed_plugins import CreditMethod, Episodes, map_observations
 from delayed_wrappers.assembler import EpisodeAssembler
 from delayed_wrappers.sb3.advantages import estimate_advantages, estimate_with_credit
-from delayed_wrappers.sb3.tap import Rollout, by_env
+from delayed_wrappers.sb3.tap import Rollout
 
 _STEP_FIELDS = ("actions", "rewards", "episode_starts", "values", "log_probs", "action_masks")
 # RecurrentPPO's, shaped (steps, layers, envs, size).
@@ -42,8 +42,8 @@ class WaitingRoom:
     def add(self, rollout: Rollout, finished: Episodes | None, buffer: RolloutBuffer) -> None:
         """Keep `buffer`'s rows, and the episodes that its `rollout` completed."""
         stored = vars(buffer)
-        rows = {name: by_env(stored[name]) for name in _STEP_FIELDS if name in stored}
-        rows |= {n: by_env(stored[n].swapaxes(1, 2)) for n in _MEMORY_FIELDS if n in stored}
+        rows = {name: rollout.rows(stored[name]) for name in _STEP_FIELDS if name in stored}
+        rows |= {n: rollout.rows(stored[n].swapaxes(1, 2)) for n in _MEMORY_FIELDS if n in stored}
         rows["reward_units"] = rollout.reward_units
         # Riding in the observations' place, the rows are cut and joined just as the episodes are.
         pieces = replace(rollout.pieces, observations=rows, last_observations=rollout.envs)

@@ -1,0 +1,1 @@
+"""Alice & Bob: two agents unlock each other's rooms, and then reach a treasure."""

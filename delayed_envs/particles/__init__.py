@@ -1,0 +1,1 @@
+"""Spread and tag from the multi-agent particle environments, paid at the end."""

@@ -1,0 +1,1 @@
+"""Several agents on SB3: a slot for each, a learner for each, and credit that sees them all."""
