@@ -6,6 +6,14 @@ from delayed_envs.core.team import TeamTask
 from delayed_envs.core.threads import set_threads
 from delayed_envs.delay_reward import DelayReward, ParallelDelayReward, VectorDelayReward
 
-__all__ = ["DelayReward", "ParallelDelayReward", "Task", "TeamTask", "VectorDelayReward", "parallel_env", "set_threads"]
+__all__ = [
+    "DelayReward",
+    "ParallelDelayReward",
+    "Task",
+    "TeamTask",
+    "VectorDelayReward",
+    "parallel_env",
+    "set_threads",
+]
 
 register_plugins()

@@ -1,6 +1,7 @@
 """Turns a run's configuration into environments and an agent."""
 
 import warnings
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -13,10 +14,13 @@ from delayed_baselines.config import RunConfig
 from delayed_baselines.devices import MIN_ENVS_FOR_GPU, choose_device
 from delayed_baselines.tasks import is_bare_task, make_env, task_of
 from delayed_plugins import LEARNERS, Learner, check_options, check_range, unknown_name
-from delayed_wrappers import GridExtractor, load, make_vec_env, wrap
+from delayed_wrappers import GridExtractor, Independent, agent_views, load, make_vec_env, wrap
 from delayed_wrappers.sb3.device_buffer import use_device_buffer
 from delayed_wrappers.sb3.saving import File
+from delayed_wrappers.teams.independent import learners_of
+from delayed_wrappers.teams.per_agent import PerAgentVecEnv
 
+MOMENTS = ("mean", "var", "count")
 # Ranges that SB3 leaves unchecked.
 RANGES = {"gamma": (0, 1), "gae_lambda": (0, 1), "n_steps": (1, 10**7), "n_epochs": (1, 10**4)}
 RANGES |= {"buffer_size": (1, 10**10), "tau": (0, 1)}
@@ -49,33 +53,70 @@ def make_agent(config: RunConfig, envs: VecEnv) -> Learner:
     if _shows_grid_codes(config, envs.observation_space):
         extractor = {"features_extractor_class": GridExtractor}
         options["policy_kwargs"] = extractor | (options.get("policy_kwargs") or {})
-    envs = normalized(config, envs)
-    policy = _policy_name(config.policy, learner, envs.observation_space)
-    device = choose_device(config, envs.observation_space)
+    policy_envs = learner_envs(config, envs)
+    device = choose_device(config, policy_envs[0].observation_space)
     try:
         with warnings.catch_warnings():
             if config.n_envs >= MIN_ENVS_FOR_GPU:  # SB3's advice is for small batches
                 warnings.filterwarnings("ignore", "You are trying to run .* on the GPU")
-            agent = learner(policy, envs, seed=config.seed, device=device, **options)
+            agents = [
+                learner(
+                    _policy_name(config.policy, learner, own.observation_space),
+                    own,
+                    seed=config.seed if index == 0 else env_seed(config.seed, index),
+                    device=device,
+                    **options,
+                )
+                for index, own in enumerate(policy_envs)
+            ]
     except (AssertionError, NotImplementedError, TypeError) as error:
         # These are how SB3 rejects spaces and settings.
         raise ValueError(f"Cannot build {config.algo} on {config.env}: {error}") from error
     envs.seed(env_seed(config.seed))  # the learner has just reseeded them
+    agent = Independent(agents) if config.independent else agents[0]
     return wrap(_fitted_to_batch(agent, envs), config.method, **config.method_kwargs)
 
 
-def load_agent(config: RunConfig, model: File, envs: VecEnv) -> Any:
+def load_agent(config: RunConfig, model: File, envs: VecEnv, **normalizing: Any) -> Any:
     """The run's learner and method as `model` holds them, on `envs`."""
-    opener = LEARNERS.load(config.algo).load if config.method == "none" else load
-    agent = opener(model, env=envs, device=choose_device(config, envs.observation_space))
-    _fitted_to_batch(getattr(agent, "agent", agent), envs)
-    return agent
+    learner = Independent if config.independent else LEARNERS.load(config.algo)
+    opener = learner.load if config.method == "none" else load
+    own = learner_envs(config, envs, **normalizing)
+    device = choose_device(config, own[0].observation_space)
+    agent = opener(model, env=own if config.independent else own[0], device=device)
+    return _fitted_to_batch(agent, envs)
 
 
-def normalized(config: RunConfig, envs: VecEnv) -> VecEnv:
+def learner_envs(config: RunConfig, envs: VecEnv, **normalizing: Any) -> list[VecEnv]:
+    """What each of the run's learners trains on. `normalizing` is for VecNormalize."""
+    if "agents" in envs.get_attr("metadata", 0)[0]:
+        envs = PerAgentVecEnv(envs)
+    elif config.independent:
+        raise ValueError(f"independent is for teams, and {config.env} has one agent.")
+    each: Any = agent_views(envs) if config.independent else [envs]
     if not config.normalize_reward:
-        return envs
-    return VecNormalize(envs, norm_obs=False, gamma=config.algo_kwargs.get("gamma", 0.99))
+        return each
+    gamma = config.algo_kwargs.get("gamma", 0.99)
+    return [VecNormalize(own, norm_obs=False, gamma=gamma, **normalizing) for own in each]
+
+
+def reward_scale(agent: Any) -> dict[str, Any] | None:
+    """VecNormalize's moments of the returns: numbers, or lists if there are several learners."""
+    scales = _scales(agent)
+    moments = {name: np.squeeze([getattr(s, name) for s in scales]).tolist() for name in MOMENTS}
+    return moments if scales else None
+
+
+def restore_reward_scale(agent: Any, saved: Mapping[str, Any]) -> None:
+    for index, scale in enumerate(_scales(agent)):
+        vars(scale).update({name: np.ravel(saved[name])[index].item() for name in MOMENTS})
+
+
+def _scales(agent: Any) -> list[Any]:
+    normalizers = (
+        getattr(each, "get_vec_normalize_env", lambda: None)() for each in learners_of(agent)
+    )
+    return [normalizer.ret_rms for normalizer in normalizers if normalizer]
 
 
 def env_seed(seed: int, frames: int = 0) -> int:
@@ -89,7 +130,8 @@ def env_seed(seed: int, frames: int = 0) -> int:
 
 def _fitted_to_batch(agent: Any, envs: VecEnv) -> Any:
     if envs.num_envs >= MIN_ENVS_FOR_GPU:
-        use_device_buffer(agent)
+        for learner in learners_of(agent):
+            use_device_buffer(learner)
     return agent
 
 

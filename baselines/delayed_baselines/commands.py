@@ -67,6 +67,7 @@ def train(
     policy: str | None = None,
     normalize_reward: DisallowNone[bool | None] = None,
     delay_reward: bool = False,
+    independent: bool = False,
     score: str | None = None,
     solved: OptionalNumber = None,
     until_solved: bool = False,
@@ -80,10 +81,10 @@ def train(
     """Train an agent into a new run folder. Options left out come from the task's preset.
 
     Args:
-        env: A Gymnasium id, module:id to import the module first, or module:function.
+        env: A Gymnasium or PettingZoo id, module:id to import a module first, or module:function.
         algo: A learner from `list`.
         method: A method from `list`, or a stack such as trt+n-step; none is the plain learner.
-        steps: Frames to train for, over all environments.
+        steps: Frames to train for, over all environments. A whole team's step is one frame.
         seed: Seeds the learner, the method and the environments.
         out: The new folder. By default, the next free one under runs/.
         n_envs: Environments stepped together.
@@ -94,6 +95,7 @@ def train(
         policy: An SB3 policy name. By default it follows the observation space.
         normalize_reward: Scale rewards with SB3's VecNormalize.
         delay_reward: Hold every reward back until the episode ends.
+        independent: Give each agent of a team its own learner, in place of a shared one.
         score: What the run is judged by: return, or a key of the last step's info.
         solved: The mean score over 100 episodes that counts as solved.
         until_solved: Stop as soon as the run is solved.
@@ -128,6 +130,7 @@ def train(
         policy=policy,
         normalize_reward=normalize_reward,
         delay_reward=delay_reward,
+        independent=independent,
         score=score,
         solved=solved,
         until_solved=until_solved,
@@ -200,6 +203,8 @@ def play(
 ) -> None:
     """Watch or record a run's agent for one episode, or play an environment by keyboard.
 
+    A team's episode is shown beside each agent's credit, if its run has a credit method.
+
     Args:
         target: A run folder to watch, or an environment id to play.
         gif: Record to this file. An agent then needs no window.
@@ -207,7 +212,7 @@ def play(
         deterministic: Take the likeliest action, where training samples one.
         env_kwargs: Changes to the environment's options.
     """
-    from delayed_baselines import config, evaluation, film, playing, tasks
+    from delayed_baselines import config, film, playing, tasks
 
     if gif:
         film.check_gif_path(gif)
@@ -216,11 +221,12 @@ def play(
         if Path(target).exists() or (os.sep in target and "-v" not in target[-5:]):
             run = _open(Path(target), seed, env_kwargs)
             on_frame = recording.add if gif else playing.watcher()
-            *_, result = evaluation.play_episode(run, deterministic, on_frame)
+            result = playing.watch(run, deterministic, on_frame)
         else:
             task = config.RunConfig(target, seed=seed, env_kwargs=options_of(env_kwargs))
             env = tasks.make_env(task, "rgb_array")
-            print(f"Keys: {', '.join(playing.key_bindings(env))}. Escape quits.")
+            turns = "".join(f", one for {name}" for name in tasks.agents_of(env))
+            print(f"Keys: {', '.join(playing.key_bindings(env))}{turns}. Escape quits.")
             result = playing.play_by_keyboard(env, seed, recording.add)
         print(f"Episode: {_listed(result)}")
     except playing.WindowClosed:
@@ -255,10 +261,31 @@ def explain(
     if not len(found.top_steps):
         print("The method moved no reward in this episode.")
     for step in found.top_steps:
-        amounts = f"reward {found.rewards[step]:7.2f}, credit {found.credit[step]:7.2f}"
-        print(f"Step {step:4}: {amounts} for {found.actions[step]}")
+        credit, action = found.leader(step)
+        print(
+            f"Step {step:4}: reward {found.rewards[step]:7.2f}, credit {credit:7.2f} for {action}"
+        )
+    for name, credit in zip(found.agents, found.credit.sum(1), strict=False):
+        print(f"Credit of {name} in all: {credit:.2f}")
     paths = explanation.save_explanation(found, out or opened.folder / f"explain-{seed}")
     print(f"Wrote {', '.join(map(str, paths))}")
+
+
+def train_prey(
+    out: Annotated[Path, arg(metavar="FILE")], /, generations: Integer = 600, seed: Integer = 0
+) -> None:
+    """Train a prey for EpisodicTag-v0, whose option prey=FILE then uses it.
+
+    Args:
+        out: The new JSON file. The defaults give the prey that is shipped.
+        generations: Of evolution strategies.
+        seed: Seeds the weights and the episodes.
+    """
+    from delayed_baselines import prey_training
+
+    prey_training.train_prey(out, generations, seed)
+    print(prey_training.escape_table(out))
+    print(f"Wrote {out}")
 
 
 def _open(path: Path, seed: int, env_kwargs: Pairs) -> Any:
@@ -281,4 +308,5 @@ COMMANDS: dict[str, Callable[..., int | None]] = {
     "explain": explain,
     "sweep": sweep,
     "report": make_report,
+    "train-prey": train_prey,
 }

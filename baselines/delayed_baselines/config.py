@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from delayed_plugins import check_range
 
-FORMAT = 2  # format 1 is the same without `wrappers`
+FORMAT = 3  # format 2 is the same without `independent`, and format 1 without `wrappers` too
 WINDOW = 100  # episodes in a mean score
 # The fields that say what is to be learned. Runs can be compared if they agree on these.
 TASK_FIELDS = ("env", "env_kwargs", "wrappers", "delay_reward", "score", "solved")
@@ -24,7 +24,7 @@ class RunConfig:
     """A run with no preset left to apply; `presets.configure` builds one."""
 
     env: str
-    """A Gymnasium id, module:id, or module:function for a factory."""
+    """A Gymnasium or PettingZoo id, module:id, or module:function for a factory."""
     algo: str = "ppo"
     method: str = "trt"
     steps: int = 100_000
@@ -47,6 +47,8 @@ class RunConfig:
     method_kwargs: dict[str, Any] = field(default_factory=dict)
     wrappers: list[dict[str, Any]] = field(default_factory=list)
     """Innermost first: each has an import path as its `name`, and its options."""
+    independent: bool = False
+    """A team gets a learner for each agent, in place of one that they share."""
 
     def __post_init__(self) -> None:
         check_range("steps", self.steps, 1, 10**12)

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from sb3_contrib import MaskablePPO
 from sb3_contrib.common.maskable.utils import get_action_masks
 from stable_baselines3.common.vec_env import VecEnv
 
@@ -16,6 +16,7 @@ from delayed_baselines.runs import Run
 from delayed_baselines.tasks import make_env
 from delayed_plugins import CreditMethod, Episodes, check_range, map_observations
 from delayed_wrappers import make_vec_env
+from delayed_wrappers.teams.independent import takes_masks
 
 MAX_EVAL_ENVS = 32
 
@@ -36,7 +37,7 @@ def steps(agent: Any, seed: int, deterministic: bool) -> Iterator[Step]:
     envs: VecEnv = agent.get_env()
     envs.seed(env_seed(seed) + 2**32)  # beyond every seed that training uses
     obs, memory, starts = envs.reset(), None, np.ones(envs.num_envs, bool)
-    needs_masks = isinstance(getattr(agent, "agent", agent), MaskablePPO)
+    needs_masks = takes_masks(agent)
     normalizer = agent.get_vec_normalize_env()
     lengths = np.zeros(envs.num_envs, int)
     while lengths.max() < CreditMethod.max_length:
@@ -60,13 +61,21 @@ def evaluate(
     quotas = np.bincount(np.arange(episodes) % envs.num_envs)
     results = []
     for step in steps(run.load_agent(envs, device), run.config.seed, deterministic):
-        for index in np.flatnonzero(step.dones & (quotas > 0)):
-            results.append(episode_result(step.infos[index]))
+        slots = len(step.dones) // envs.num_envs
+        for index in np.flatnonzero(step.dones[::slots] & (quotas > 0)):
+            results.append(_team_result(step.infos[index * slots : (index + 1) * slots]))
             quotas[index] -= 1
         if not quotas.any():
             break
     envs.close()
     return results
+
+
+def _team_result(infos: Sequence[dict[str, Any]]) -> dict[str, float]:
+    """The mean of what all the slots of one environment report."""
+    results = [episode_result(info) for info in infos]
+    shared = (key for key in results[0] if all(key in result for result in results))
+    return {key: fmean(result[key] for result in results) for key in shared}
 
 
 class Filmed(gym.Wrapper):
@@ -94,7 +103,7 @@ class Filmed(gym.Wrapper):
 def play_episode(
     run: Run, deterministic: bool, on_frame: Callable[[np.ndarray], None] | None
 ) -> tuple[Any, Episodes, dict[str, float]]:
-    """Play one episode; return the agent, the episode as it saw it, and the result."""
+    """Play one episode; return the agent, the episode as each slot saw it, and the result."""
     env = Filmed(make_env(run.config, "rgb_array"), on_frame) if on_frame else make_env(run.config)
     agent = run.load_agent(make_vec_env(lambda: env))
     taken = []
@@ -103,7 +112,8 @@ def play_episode(
         if step.dones[0]:
             break
     env.close()
-    return agent, episode_of(taken, 0), episode_result(taken[-1].infos[0])
+    by_slot = [episode_of(taken, slot) for slot in range(len(taken[0].dones))]
+    return agent, Episodes.concatenate(by_slot), _team_result(taken[-1].infos)
 
 
 def episode_of(taken: Sequence[Step], env: int) -> Episodes:

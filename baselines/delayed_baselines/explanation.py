@@ -1,32 +1,37 @@
 """Shows where a method put one episode's reward, beside the frames."""
 
-from collections.abc import Iterator, Mapping
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from delayed_baselines.evaluation import play_episode
 from delayed_baselines.film import Film, save_gif
 from delayed_baselines.folders import write_csv
 from delayed_baselines.plots import save_figure
 from delayed_baselines.runs import Run
-from delayed_baselines.tasks import make_env, task_of
+from delayed_baselines.tasks import agents_of, make_env, task_of
 from delayed_plugins.stacks import is_replay_method, stack_names
 
-KEY_FRAMES = 5
+KEY_FRAMES, MAX_LEGEND = 5, 20
 CREDIT_COLOUR, REWARD_COLOUR = "tab:blue", "tab:orange"
 
 
 @dataclass(frozen=True)
 class Explanation:
+    agents: Sequence[str]
+    """A team's names, or none. `credit` and `actions` have a row for each, or one."""
     rewards: np.ndarray
     credit: np.ndarray
-    actions: list[str]
+    actions: list[list[str]]
     evidence: Mapping[str, np.ndarray]
     film: Film
     result: dict[str, float]
@@ -34,26 +39,39 @@ class Explanation:
     @property
     def top_steps(self) -> np.ndarray:
         """The steps that gained or lost the most by the method, in time order."""
-        moved = np.abs(self.credit - self.rewards)
+        moved = np.abs(self.credit - self.rewards).sum(0)
         return np.sort(
             np.argsort(-moved, kind="stable")[: min(KEY_FRAMES, np.count_nonzero(moved))]
         )
 
+    def leader(self, step: int) -> tuple[float, str]:
+        """The step's largest credit, and the action that it is for."""
+        index = int(np.abs(self.credit[:, step]).argmax())
+        owner = f"{self.agents[index]}: " if self.agents else ""
+        return self.credit[index, step], owner + self.actions[index][step]
+
+
+def has_credit(run: Run) -> bool:
+    return run.config.method != "none" and not is_replay_method(stack_names(run.config.method)[0])
+
 
 def explain(run: Run, deterministic: bool = False) -> Explanation:
     """Play one episode, and ask the run's method for its credit."""
-    name = run.config.method
-    if name == "none" or is_replay_method(stack_names(name)[0]):
+    if not has_credit(run):
         raise ValueError(
-            f"{run.folder} was trained with --method {name}: it has no credit to show."
+            f"{run.folder} was trained with --method {run.config.method}: it has no credit to show."
         )
-    film = Film()
-    can_draw = "rgb_array" in make_env(run.config).metadata.get("render_modes", ())
-    agent, episode, result = play_episode(run, deterministic, film.add if can_draw else None)
-    credit, evidence = agent.methods[0].credit(episode), agent.methods[0].explain(episode)
+    film, env = Film(), make_env(run.config)
+    can_draw = "rgb_array" in env.metadata.get("render_modes", ())
+    agent, slots, result = play_episode(run, deterministic, film.add if can_draw else None)
     names = getattr(task_of(run.config), "action_names", ())
-    actions = [names[action] if names else str(action.round(2)) for action in episode.actions]
-    return Explanation(episode.rewards, credit, actions, evidence, film, result)
+    actions = [
+        [names[a] if names and a.ndim == 0 else str(a.round(2)) for a in slots[index].actions]
+        for index in range(len(slots))
+    ]
+    rewards, credit = slots.pad(slots.rewards).mean(0), slots.pad(agent.credit(slots))
+    agents = [str(name) for name in agents_of(env)]
+    return Explanation(agents, rewards, credit, actions, agent.explain(slots), film, result)
 
 
 def save_explanation(explanation: Explanation, folder: Path) -> list[Path]:
@@ -63,16 +81,17 @@ def save_explanation(explanation: Explanation, folder: Path) -> list[Path]:
     save_figure(_figure(explanation), paths[1])
     if explanation.film.frames:
         paths.append(folder / "credit.gif")
-        save_gif(_animation(explanation), paths[2])
+        save_gif(animation(explanation), paths[2])
     return paths
 
 
 def _save_table(explanation: Explanation, path: Path) -> None:
+    suffixes = [f" {name}" for name in explanation.agents] or [""]
     columns = {
         "step": np.arange(len(explanation.rewards)),
-        "action": explanation.actions,
+        **{f"action{s}": row for s, row in zip(suffixes, explanation.actions, strict=True)},
         "reward": explanation.rewards,
-        "credit": explanation.credit,
+        **{f"credit{s}": row for s, row in zip(suffixes, explanation.credit, strict=True)},
         **{name: v.ravel() for name, v in explanation.evidence.items() if _is_one_row(v)},
     }
     steps = zip(*columns.values(), strict=True)
@@ -90,10 +109,9 @@ def _figure(explanation: Explanation) -> Figure:
     axes = figure.subplot_mosaic(mosaic, height_ratios=heights)
     for name, step in zip(frames, explanation.top_steps, strict=False):
         axes[name].imshow(explanation.film.nearest(step))
-        axes[name].set_title(
-            f"Step {step}: {explanation.actions[step]}\ncredit {explanation.credit[step]:+.2f}",
-            fontsize=10,
-        )
+        credit, action = explanation.leader(step)
+        title = f"Step {step}: credit {credit:+.2f}\n{textwrap.shorten(action, 26)}"
+        axes[name].set_title(title, fontsize=10, parse_math=False)
         axes[name].set_axis_off()
     _plot_credit(axes["credit"], explanation)
     for name, values in explanation.evidence.items():
@@ -103,13 +121,23 @@ def _figure(explanation: Explanation) -> Figure:
 
 
 def _plot_credit(axes: Axes, explanation: Explanation) -> None:
-    steps, paid = np.arange(len(explanation.credit)), np.flatnonzero(explanation.rewards)
-    axes.vlines(steps, 0, explanation.credit, CREDIT_COLOUR, linewidth=2, label="credit")
-    axes.plot(paid, explanation.rewards[paid], "o", color=REWARD_COLOUR, ms=4, label="true reward")
+    steps, paid = np.arange(len(explanation.rewards)), np.flatnonzero(explanation.rewards)
+    agents, credit = explanation.agents, explanation.credit
+    if agents:  # a team's one payout would flatten its many small credits, so it is left out
+        palette = colormaps["tab10" if len(agents) <= 10 else "tab20"]
+        axes.set_prop_cycle(color=palette(np.arange(palette.N)))
+        axes.plot(steps, credit.T, marker=".", label=list(agents))
+    else:
+        axes.vlines(steps, 0, credit[0], CREDIT_COLOUR, linewidth=2, label="credit")
+        rewards = explanation.rewards[paid]
+        axes.plot(paid, rewards, "o", color=REWARD_COLOUR, ms=4, label="true reward")
     axes.axhline(0, color="grey", linewidth=0.5)
-    axes.set(xlabel="Step", ylabel="Reward")
+    axes.set(xlabel="Step", ylabel="Credit" if agents else "Reward")
+    axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
+    if len(agents) <= MAX_LEGEND:
+        style: Any = {"ncols": 3} if len(agents) < 4 else {"ncols": 4, "fontsize": 7}
+        axes.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1), **style)
 
 
 def _plot_evidence(axes: Axes, name: str, values: np.ndarray) -> None:
@@ -132,7 +160,7 @@ def _is_one_row(values: np.ndarray) -> bool:
     return values.ndim == 1 or len(values) == 1
 
 
-def _animation(explanation: Explanation) -> Iterator[np.ndarray]:
+def animation(explanation: Explanation) -> Iterator[np.ndarray]:
     """Each frame beside the credit chart, on which the steps still to come are faded."""
     frame_height = len(explanation.film.nearest(0))
     height = max(frame_height, 300)
@@ -147,7 +175,7 @@ def _animation(explanation: Explanation) -> Iterator[np.ndarray]:
     for time, frame in explanation.film.frames.items():
         now = int(axes.transData.transform((time - 0.5, 0))[0]) + 1
         panel = chart.copy()
-        if time < len(explanation.credit):
+        if time < len(explanation.rewards):
             panel[top:bottom, now:] = faded[top:bottom, now:]
         padding = ((0, max(0, len(panel) - frame_height)), (0, 0), (0, 0))
         yield np.hstack([np.pad(frame[: len(panel)], padding), panel])

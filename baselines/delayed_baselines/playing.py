@@ -9,7 +9,11 @@ import numpy as np
 import pygame
 from stable_baselines3.common.monitor import Monitor
 
+from delayed_baselines.evaluation import play_episode
+from delayed_baselines.explanation import animation, explain, has_credit
 from delayed_baselines.metrics import episode_result
+from delayed_baselines.runs import Run
+from delayed_baselines.tasks import agents_of, make_env
 from delayed_envs.core.screen import Screen
 from delayed_envs.core.single import TaskEnv
 
@@ -43,10 +47,24 @@ def watcher() -> Callable[[np.ndarray], None]:
     return show
 
 
+def watch(
+    run: Run, deterministic: bool, on_frame: Callable[[np.ndarray], None]
+) -> dict[str, float]:
+    """One episode of the run's agent. A team's credit needs its chart, so it is played first."""
+    if not (has_credit(run) and agents_of(make_env(run.config, "rgb_array"))):
+        return play_episode(run, deterministic, on_frame)[2]
+    found = explain(run, deterministic)
+    for frame in animation(found):
+        on_frame(frame)
+    return found.result
+
+
 def key_bindings(env: gym.Env) -> Mapping[str, int]:
     """The task's own keys, or else the digits."""
     inner, space = env.unwrapped, env.action_space
-    if isinstance(inner, TaskEnv) and inner.task.keys:
+    if agents_of(env) and isinstance(space, gym.spaces.MultiDiscrete):
+        space = space[0]
+    if isinstance(inner, TaskEnv) and inner.task.keys and isinstance(space, gym.spaces.Discrete):
         return inner.task.keys
     if not isinstance(space, gym.spaces.Discrete) or space.n > 10:
         raise ValueError(f"The keyboard plays up to 10 discrete actions, not {space}.")
@@ -56,7 +74,10 @@ def key_bindings(env: gym.Env) -> Mapping[str, int]:
 def play_by_keyboard(
     env: gym.Env, seed: int, on_frame: Callable[[np.ndarray], None]
 ) -> dict[str, float]:
-    """One episode in which time passes only on a key press; holding a key repeats it."""
+    """One episode in which time passes only on a key press; holding a key repeats it.
+
+    A team's step takes a key for each agent, in turn.
+    """
     keys, window = key_bindings(env), open_window(KEYBOARD_FPS)
     pygame.key.set_repeat(250, 60)
     env = Monitor(env)
@@ -67,9 +88,14 @@ def play_by_keyboard(
         on_frame(frame)
         if "episode" in info:
             return episode_result(info)
-        while (name := _key_name(pygame.event.wait(200))) not in keys:
-            pygame.display.flip()  # repaints a window that was covered
-        *_, info = env.step(keys[name])
+        chosen = np.array([_next_action(keys) for _ in agents_of(env)])
+        *_, info = env.step(chosen if len(chosen) else _next_action(keys))
+
+
+def _next_action(keys: Mapping[str, int]) -> int:
+    while (name := _key_name(pygame.event.wait(200))) not in keys:
+        pygame.display.flip()  # repaints a window that was covered
+    return keys[name]
 
 
 def _key_name(event: pygame.event.Event) -> str:

@@ -7,7 +7,7 @@ from importlib.resources import files
 from typing import Any
 
 from delayed_baselines.config import RunConfig, overlay
-from delayed_baselines.tasks import make_env
+from delayed_baselines.tasks import agents_of, make_env
 from delayed_plugins import LEARNERS, split_options, stack_names
 from delayed_plugins.stacks import is_replay_method, option_key
 
@@ -45,13 +45,13 @@ def configure(
     config = RunConfig(env, algo, method, **overlay(base, choices))
     task = make_env(config)
     task.close()
-    derived = {}
+    derived, slots = {}, 1 if config.independent else len(agents_of(task)) or 1
     if episode_rollouts:
         derived["n_steps"] = min(task.get_wrapper_attr("max_steps"), longest_rollout)
     n_steps = (derived | config.algo_kwargs).get("n_steps")
     if minibatches and isinstance(n_steps, int):
-        derived["batch_size"] = batch_size(n_steps, config.n_envs, minibatches)
-    solved = choices.get("solved", _threshold(config, task.spec))
+        derived["batch_size"] = batch_size(n_steps, config.n_envs * slots, minibatches)
+    solved = choices.get("solved", _threshold(config, task.spec, base.get("score")))
     return replace(config, algo_kwargs=derived | config.algo_kwargs, solved=solved)
 
 
@@ -100,7 +100,9 @@ def _method_options(
     return by_name if len(names) > 1 else merged[0]
 
 
-def _threshold(config: RunConfig, spec: Any) -> float | None:
+def _threshold(config: RunConfig, spec: Any, base_score: str | None) -> float | None:
     if config.score == "phase3_reward":  # 90% of the most that the goal pays
         return 0.9 * (5 + max(config.env_kwargs.get("key_bonus", 15), 0))
+    if config.score == base_score and config.solved is not None:
+        return config.solved
     return spec.reward_threshold if spec and config.score == "return" else None

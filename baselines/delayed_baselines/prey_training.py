@@ -4,20 +4,25 @@ The network lives in the task's kernel, so a candidate is scored by playing a ba
 """
 
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
+from rich.progress import track
 
 from delayed_envs.particles import kernel
-from delayed_envs.particles.prey import ROWS
+from delayed_envs.particles.prey import ROWS, write_policy
 from delayed_envs.particles.task import EpisodicTag
+from delayed_plugins import check_range
 
-UNITS, PAIRS, EPISODES = 16, 32, 64
+UNITS, PAIRS, EPISODES, TEST_EPISODES = 16, 32, 64, 10_000
 NOISE, LEARNING_RATE = 0.1, 0.2
 TEAM_SIZES = (3, 3, 6, 3, 3, 15)  # a generation each, in turn
 LEAD_SECONDS = 0.4
 
 
-def chase(task: EpisodicTag, clumsiness: float | np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def chase(
+    task: EpisodicTag, clumsiness: float | np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
     """Each predator steers to where its nearest prey is heading, or at random by `clumsiness`."""
     agents, prey = len(task.agents), task.prey_actions.shape[1]
     ahead = task.motion[..., :2] + LEAD_SECONDS * task.motion[..., 2:]
@@ -57,3 +62,25 @@ def generations(count: int, seed: int) -> Iterator[np.ndarray]:
         rate = LEARNING_RATE * (1 - generation / count)
         weights = weights + rate * np.tensordot(ranks, noise, 1) / PAIRS
         yield weights
+
+
+def train_prey(out: Path, count: int, seed: int) -> None:
+    check_range("generations", count, 1, 10**6)
+    check_range("seed", seed, 0, 2**32 - 1)
+    if out.exists():
+        raise ValueError(f"{out} exists already. Choose another name.")
+    out.parent.mkdir(parents=True, exist_ok=True)
+    *_, weights = track(generations(count, seed), "Training", count, transient=True)
+    write_policy(out, weights)
+
+
+def escape_table(prey: str | Path) -> str:
+    """How a prey and a random one fare against `chase`, on episodes that training did not see."""
+    lines = [f"{'Predators':10}{'Prey':10}{'Catches':>10}{'Prey return':>14}"]
+    for n_agents in sorted(set(TEAM_SIZES)):
+        for name, source in {"random": "random", "trained": prey}.items():
+            means = hunt(EpisodicTag(TEST_EPISODES, n_agents, prey=source), 0, seed=0)
+            lines.append(
+                f"{n_agents:<10}{name:10}{means['catches']:10.2f}{means['prey_return']:14.1f}"
+            )
+    return "\n".join(lines)

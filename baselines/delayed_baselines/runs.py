@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from stable_baselines3.common.vec_env import VecEnv, VecNormalize
+from stable_baselines3.common.vec_env import VecEnv
 
-from delayed_baselines.building import load_agent
+from delayed_baselines.building import load_agent, restore_reward_scale
 from delayed_baselines.config import RunConfig
 from delayed_baselines.folders import MODEL, REWARD_SCALE, read_config
 
@@ -33,10 +33,9 @@ class Run:
         path = self.folder / MODEL
         if not path.is_file():
             raise ValueError(f"{self.folder} has no {MODEL}: its training has saved nothing yet.")
-        if self.config.normalize_reward:
-            # A method that reads the critic needs the scale that it learned in.
-            env = VecNormalize(env, training=False, norm_obs=False, clip_reward=math.inf)
-            vars(env.ret_rms).update(json.loads((self.folder / REWARD_SCALE).read_bytes()))
-        agent = load_agent(replace(self.config, device=device, n_envs=env.num_envs), path, env)
+        config = replace(self.config, device=device, n_envs=env.num_envs)
+        agent = load_agent(config, path, env, training=False, clip_reward=math.inf)
+        if config.normalize_reward:  # a method that reads the critic needs the scale it learned in
+            restore_reward_scale(agent, json.loads((self.folder / REWARD_SCALE).read_bytes()))
         agent.set_random_seed(self.config.seed)
         return agent

@@ -5,15 +5,17 @@ from functools import partial
 from typing import Any
 
 import gymnasium as gym
+from pettingzoo import AECEnv, ParallelEnv
 
 from delayed_baselines.config import RunConfig
-from delayed_envs import DelayReward, Task
+from delayed_envs import DelayReward, ParallelDelayReward, Task
 from delayed_envs.core.single import TaskEnv
 from delayed_plugins import unknown_name
+from delayed_wrappers.teams.joint import as_gymnasium, parallel_maker
 
 
 def make_env(config: RunConfig, render_mode: str | None = None) -> gym.Env:
-    """One environment of the run's task."""
+    """One environment of the run's task. A team's is its joint view."""
     options: dict[str, Any] = config.env_kwargs | (
         {"render_mode": render_mode} if render_mode else {}
     )
@@ -22,9 +24,20 @@ def make_env(config: RunConfig, render_mode: str | None = None) -> gym.Env:
         options = dict(wrapper)
         name = options.pop("name")
         env = _built(name, _imported(name), env, **options)
+    if not isinstance(env, gym.Env):
+        return as_gymnasium(ParallelDelayReward(env) if config.delay_reward else env)
+    if config.delay_reward and agents_of(env):
+        raise ValueError(
+            f"{config.env} pays at the end unless dense is set: leave out delay_reward."
+        )
     if isinstance(env.observation_space, gym.spaces.Tuple):  # which SB3 cannot read
         env = gym.wrappers.FlattenObservation(env)
     return DelayReward(env) if config.delay_reward else env
+
+
+def agents_of(env: gym.Env) -> tuple[Any, ...]:
+    """A team's names, or none."""
+    return env.metadata.get("agents", ())
 
 
 def task_of(config: RunConfig) -> Task | None:
@@ -48,6 +61,8 @@ def _maker(name: str) -> Any:
     module, _, last = name.rpartition(":")
     if module:
         _imported(module)  # which may register the id
+    if maker := parallel_maker(name):
+        return maker
     if not _is_id(name) and not module and "." not in last:
         raise ValueError(unknown_name("environment", name, gym.registry))
     # An id may leave out its version, and so look like a class's name.
@@ -67,11 +82,12 @@ def _imported(path: str) -> Any:
         ) from error
 
 
-def _built(name: str, maker: Any, /, *args: Any, **options: Any) -> gym.Env:
+def _built(name: str, maker: Any, /, *args: Any, **options: Any) -> Any:
     try:
         env = maker(*args, **options)
     except (TypeError, ImportError) as error:
         raise ValueError(f"Cannot make {name}: {error}") from error
-    if not isinstance(env, gym.Env):
-        raise ValueError(f"{name} must give a gymnasium.Env, but gave {type(env).__name__}.")
+    if not isinstance(env, gym.Env | ParallelEnv | AECEnv):
+        kind = type(env).__name__
+        raise ValueError(f"{name} must give a gymnasium.Env or a ParallelEnv, but gave {kind}.")
     return env

@@ -13,7 +13,14 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.utils import set_random_seed
 
 from delayed_baselines import folders, logs
-from delayed_baselines.building import env_seed, load_agent, make_agent, make_envs, normalized
+from delayed_baselines.building import (
+    env_seed,
+    load_agent,
+    make_agent,
+    make_envs,
+    restore_reward_scale,
+    reward_scale,
+)
 from delayed_baselines.checkpoints import Checkpoint
 from delayed_baselines.config import RunConfig
 from delayed_baselines.events import write_events
@@ -24,7 +31,6 @@ from delayed_plugins.files import is_out_of_space, write_atomically
 from delayed_wrappers.sb3.probe import q_values
 from delayed_wrappers.sb3.snapshot import environment_state, restore_snapshot, take_snapshot
 
-MOMENTS = ("mean", "var", "count")
 # How long a checkpoint waits for a compiled batch's episodes to end, which makes it exact.
 PATIENCE_SECONDS = 2.0
 
@@ -50,25 +56,29 @@ class Trainer:
         self.curve.probe = lambda: q_values(self.agent)
         self.log = logs.LoggedRows()
         self._resumed_at: list[int] = []
+        self._slots = len(self.curve.get_attr("metadata", 0)[0].get("agents", ())) or 1
+
+    @property
+    def frames(self) -> int:
+        """A frame is a step of a whole team, of which SB3 counts one for each agent."""
+        return self.agent.num_timesteps // self._slots
 
     def restore(self, checkpoint: Checkpoint) -> None:
         config, records = self.config, checkpoint.records
         self.curve.restore(records["curve"])
         frames = records["curve"]["frames"]
         self.log.rows, self._resumed_at = records["log"], [*records["resumed_at"], frames]
-        envs = normalized(config, self.curve)
-        self.agent = load_agent(config, io.BytesIO(checkpoint.model), envs)
-        if normalizer := self._normalizer():
-            vars(normalizer.ret_rms).update(records["reward_scale"])
-        envs.seed(env_seed(config.seed, frames))
-        restore_snapshot(checkpoint.snapshot, self.agent, envs)
+        self.agent = load_agent(config, io.BytesIO(checkpoint.model), self.curve)
+        restore_reward_scale(self.agent, records["reward_scale"])
+        self.curve.seed(env_seed(config.seed, frames))
+        restore_snapshot(checkpoint.snapshot, self.agent, self.curve)
 
     def learn(self, callback: BaseCallback, progress_bar: bool) -> None:
         agent, log = self.agent, logs.make_logger(self.config, self.log)
         agent.set_logger(log)
         try:
             agent.learn(
-                self.config.steps - agent.num_timesteps,
+                self.config.steps * self._slots - agent.num_timesteps,
                 callback,
                 progress_bar=progress_bar,
                 reset_num_timesteps=not self._resumed_at,
@@ -90,11 +100,14 @@ class Trainer:
         result |= {"device": str(getattr(self.agent, "device", "")), "resumed_at": self._resumed_at}
         curve_state = curve.state()  # before saving moves the clock on
         self.agent.save(content)
-        normalizer = self._normalizer()
-        scale = normalizer and {name: float(getattr(normalizer.ret_rms, name)) for name in MOMENTS}
+        scale = reward_scale(self.agent)
         if with_checkpoint:
-            records = {"curve": curve_state, "log": self.log.rows, "reward_scale": scale}
-            records["resumed_at"] = self._resumed_at
+            records = {
+                "curve": curve_state,
+                "log": self.log.rows,
+                "reward_scale": scale,
+                "resumed_at": self._resumed_at,
+            }
             snapshot = take_snapshot(self.agent, curve)
             Checkpoint(content.getvalue(), snapshot, records).write(folder / folders.CHECKPOINT)
         if scale:
@@ -110,9 +123,6 @@ class Trainer:
 
     def close(self) -> None:
         self.curve.close()
-
-    def _normalizer(self) -> Any:
-        return getattr(self.agent, "get_vec_normalize_env", lambda: None)()
 
 
 class Checkpointing(BaseCallback):
@@ -130,7 +140,7 @@ class Checkpointing(BaseCallback):
 
     def _on_rollout_start(self) -> None:
         curve, now = self._trainer.curve, time.monotonic()
-        if not self._is_stopping and self._should_stop(self.model.num_timesteps):
+        if not self._is_stopping and self._should_stop(self._trainer.frames):
             self._is_stopping, self._due = True, min(now, self._due)
         if now < self._due:
             return
@@ -174,7 +184,7 @@ def train(
         folder = stack.enter_context(holder)
         if not folders.is_finished(folder):
             _go_to_checkpoint(trainer, folder)
-            logs.write_versions(config, folder, trainer.agent.num_timesteps)
+            logs.write_versions(config, folder, trainer.frames)
             callback = Checkpointing(trainer, folder, checkpoint_seconds, should_stop)
             _learn_and_save(trainer, folder, callback, progress_bar)
         if folders.tidy_if_finished(folder):

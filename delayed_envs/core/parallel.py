@@ -16,7 +16,7 @@ class TaskParallelEnv(ParallelEnv):
 
     def __init__(self, joint: TeamEnv, name: str) -> None:
         self.joint, task = joint, joint.task
-        self.possible_agents, self.agents = list(task.agents), []
+        self.possible_agents, self.agents = list(task.agents), list[str]()
         self.metadata = joint.metadata | {"name": name, "is_parallelizable": True}
         self.render_mode, self.max_cycles = joint.render_mode, task.max_steps
         self.state_space = task.state_space

@@ -8,8 +8,8 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
 from delayed_envs.core.parallel import TaskParallelEnv
 from delayed_envs.core.single import TaskEnv, TeamEnv
-from delayed_envs.core.team import TeamTask
 from delayed_envs.core.task import Task
+from delayed_envs.core.team import TeamTask
 from delayed_envs.core.vector import TaskVectorEnv, TeamVectorEnv
 from delayed_plugins import ENVS, TEAMS, check_options
 

@@ -30,6 +30,7 @@ RULES = np.dtype(
         ("n_prey", "i4"),
         ("max_steps", "i4"),
         ("dense", "?"),
+        ("clock", "?"),
     ],
     align=True,
 )
@@ -216,7 +217,12 @@ def _straying(x: float) -> float:
 def _prey_view(rules: Any, world: np.ndarray, prey: int, gaps: np.ndarray, out: np.ndarray) -> None:
     """The same inputs at any team size. With too few bodies, the farthest is repeated."""
     out[:] = 0
-    out[0], out[1], out[2], out[3] = world[prey, VX], world[prey, VY], world[prey, X], world[prey, Y]
+    out[0], out[1], out[2], out[3] = (
+        world[prey, VX],
+        world[prey, VY],
+        world[prey, X],
+        world[prey, Y],
+    )
     for body in range(len(gaps)):
         gaps[body] = _squared_gap(world, prey, body)
     movers = rules.n_agents + rules.n_prey
@@ -248,7 +254,7 @@ def _prey_choice(policy: np.ndarray, seen: np.ndarray, hidden: np.ndarray) -> in
     for row in range(PREY_INPUTS):
         for unit in range(len(hidden)):
             hidden[unit] += seen[row] * policy[row, unit]
-    best, choice = -math.inf, 0
+    best, choice = np.float32(-math.inf), 0
     for action in range(ACTIONS):
         score = np.float32(0)
         for unit in range(len(hidden)):
@@ -259,10 +265,12 @@ def _prey_choice(policy: np.ndarray, seen: np.ndarray, hidden: np.ndarray) -> in
 
 
 @njit(cache=True)
-def observe(rules_array: np.ndarray, motion: np.ndarray, out: np.ndarray) -> None:
+def observe(
+    rules_array: np.ndarray, states: np.ndarray, motion: np.ndarray, out: np.ndarray
+) -> None:
     """Velocity, position, the offsets of landmarks and other movers, and the prey's velocities.
 
-    What remains of a row is spread's channel for messages, which stays silent.
+    What remains of a row is spread's channel for messages, which stays silent, and any clock.
     """
     agents = rules_array[0].n_agents
     movers = agents + rules_array[0].n_prey
@@ -288,3 +296,5 @@ def observe(rules_array: np.ndarray, motion: np.ndarray, out: np.ndarray) -> Non
                 start = first_rest + 2 * (prey - agents)
                 out[i, agent, start] = motion[i, prey, VX]
                 out[i, agent, start + 1] = motion[i, prey, VY]
+            if rules_array[0].clock:
+                out[i, agent, -1] = 2 * states[i].time / rules_array[0].max_steps - 1

@@ -28,7 +28,12 @@ def read_policy(source: str | os.PathLike[str]) -> np.ndarray:
         ) from error
     if version != FORMAT:
         raise ValueError(f"{source} is in format {version}, and this release reads {FORMAT}.")
-    if weights.ndim != 2 or len(weights) != ROWS or not weights.size or not np.isfinite(weights).all():
+    if (
+        weights.ndim != 2
+        or len(weights) != ROWS
+        or not weights.size
+        or not np.isfinite(weights).all()
+    ):
         raise ValueError(f"The weights in {source} must be {ROWS} rows of finite numbers.")
     return weights
 

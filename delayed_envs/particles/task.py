@@ -32,7 +32,7 @@ class Particles(TeamTask):
         self, num_envs: int, rules: np.ndarray, bodies: list[tuple], continuous_actions: bool
     ) -> None:
         n_agents, n_prey, self.max_steps = rules[["n_agents", "n_prey", "max_steps"]].item()
-        size = 2 * (1 + len(bodies) + (n_prey or n_agents - 1))
+        size = 2 * (1 + len(bodies) + (n_prey or n_agents - 1)) + int(rules["clock"].item())
         strengths = spaces.Box(0, 1, (kernel.ACTIONS,), np.float32)
         super().__init__(
             num_envs,
@@ -70,7 +70,7 @@ class Particles(TeamTask):
 
     def observe(self) -> np.ndarray:
         out = self._blank_observations()
-        kernel.observe(self.rules, self.motion, out)
+        kernel.observe(self.rules, self.states, self.motion, out)
         return out
 
     def summary(self) -> dict[str, np.ndarray]:
@@ -102,6 +102,7 @@ class EpisodicSpread(Particles):
     - `n_agents`: also the number of landmarks.
     - `local_ratio`: the weight of collisions against distances, as in mpe2.
     - `dense`: pay each reward at its own step.
+    - `clock`: append the time, from -1 to 1, to each agent's observation.
     - `continuous_actions`, `max_steps`.
 
     >>> import gymnasium as gym
@@ -119,9 +120,10 @@ class EpisodicSpread(Particles):
         max_steps: int = 25,
         local_ratio: float = 0.5,
         dense: bool = False,
+        clock: bool = False,
     ) -> None:
         check_range("local_ratio", local_ratio, 0, 1)
-        rules = _rules(n_agents, 0, max_steps, dense, local_ratio)
+        rules = _rules(n_agents, 0, max_steps, dense, clock, local_ratio)
         bodies = [AGENT] * n_agents + [LANDMARK] * n_agents
         super().__init__(num_envs, rules, bodies, continuous_actions)
 
@@ -142,7 +144,7 @@ class EpisodicTag(Particles):
     - `n_agents`: the predators.
     - `n_prey`, `n_obstacles`: by default 1 and 2 for 3 predators, 2 and 3 for 6, 5 and 5 for 15.
     - `prey`: `"trained"`, `"random"`, or a file from `delayed-envs train-prey`.
-    - `continuous_actions`, `max_steps`, `dense`.
+    - `continuous_actions`, `max_steps`, `dense`, `clock`.
 
     >>> import gymnasium as gym
     >>> gym.make("delayed_envs:EpisodicTag-v0").reset()[0].shape
@@ -161,6 +163,7 @@ class EpisodicTag(Particles):
         n_obstacles: int | None = None,
         prey: str | os.PathLike[str] = "trained",
         dense: bool = False,
+        clock: bool = False,
     ) -> None:
         n_prey = max(1, n_agents // 3) if n_prey is None else n_prey
         n_obstacles = 2 + n_agents // 4 if n_obstacles is None else n_obstacles
@@ -168,7 +171,7 @@ class EpisodicTag(Particles):
         check_range("n_prey", n_prey, 1, MAX_BODIES)
         check_range("n_obstacles", n_obstacles, 0, MAX_BODIES)
         bodies = [PREDATOR] * n_agents + [PREY] * n_prey + [OBSTACLE] * n_obstacles
-        rules = _rules(n_agents, n_prey, max_steps, dense)
+        rules = _rules(n_agents, n_prey, max_steps, dense, clock)
         super().__init__(num_envs, rules, bodies, continuous_actions)
         self.policy = read_policy(prey)
 
@@ -177,8 +180,8 @@ class EpisodicTag(Particles):
 
 
 def _rules(
-    n_agents: int, n_prey: int, max_steps: int, dense: bool, local_ratio: float = 0
+    n_agents: int, n_prey: int, max_steps: int, dense: bool, clock: bool, local_ratio: float = 0
 ) -> np.ndarray:
     check_range("n_agents", n_agents, 1, MAX_BODIES)
     check_range("max_steps", max_steps, 1, MAX_STEPS)
-    return np.array([(local_ratio, n_agents, n_prey, max_steps, dense)], kernel.RULES)
+    return np.array([(local_ratio, n_agents, n_prey, max_steps, dense, clock)], kernel.RULES)

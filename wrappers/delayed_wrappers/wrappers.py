@@ -1,17 +1,21 @@
 """The wrappers that users call, by class or by plugin name."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
+import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
 from stable_baselines3.common.type_aliases import MaybeCallback
 
-from delayed_plugins import LEARNERS, CreditMethod, Learner, NoCredit, check_options
+from delayed_plugins import LEARNERS, CreditMethod, Episodes, Learner, NoCredit, check_options
 from delayed_plugins.stacks import option_key
-from delayed_wrappers.sb3.attachment import STALENESS, Layer, MethodChoice
+from delayed_wrappers.checked import team_size
+from delayed_wrappers.sb3.attachment import STALENESS, MethodChoice
 from delayed_wrappers.sb3.callback import CreditCallback
-from delayed_wrappers.sb3.saving import File, Saved, read_saved
+from delayed_wrappers.sb3.layers import Layer
+from delayed_wrappers.sb3.saving import File, Saved, holds_team, read_saved
+from delayed_wrappers.teams.independent import Independent
 
 
 class CreditWrapper:
@@ -52,9 +56,17 @@ class CreditWrapper:
             callbacks = [self._callback, *others] if others else self._callback  # a list is slower
             self.agent.learn(total_timesteps, callbacks, *args, **kwargs)
         finally:
-            self._callback.attach(self.agent).stop()
-            self._callback.locals, self._callback.globals = {}, {}  # deepcopy fails on modules
+            self._callback.release(self.agent)
         return self
+
+    def credit(self, episodes: Episodes) -> np.ndarray:
+        """(N,) what the credit method would pay now. A team's episodes follow one another."""
+        return self._layers[0].scorer.credit(episodes)
+
+    def explain(self, episode: Episodes) -> Mapping[str, np.ndarray]:
+        """The credit method's evidence for one episode, or for one team's if it is for teams."""
+        scorer = self._layers[0].scorer
+        return scorer.explain(episode) if len(episode) == team_size(scorer) else {}
 
     def save(self, path: File, *args: Any, **kwargs: Any) -> None:
         """The agent's zip with the methods added, written atomically."""
@@ -103,6 +115,19 @@ class TRTWrapper(CreditWrapper):
         super().__init__(agent, "trt", **options)
 
 
+class STASWrapper(CreditWrapper):
+    """Pays each agent its Shapley value at each step, learned from the returns: see `STAS`.
+
+    >>> from stable_baselines3 import PPO
+    >>> from delayed_wrappers import make_vec_env
+    >>> STASWrapper(PPO("MlpPolicy", make_vec_env("delayed_envs:AliceBob-v0", per_agent=True)))
+    <PPO with STAS>
+    """
+
+    def __init__(self, agent: Any, **options: Any) -> None:
+        super().__init__(agent, "stas", **options)
+
+
 class NStepWrapper(CreditWrapper):
     """N-step returns, at the agent's gamma: in replay, or as an on-policy learner's advantages.
 
@@ -131,6 +156,7 @@ class PrioritizedWrapper(CreditWrapper):
 
 _BY_NAME: dict[Any, Any] = {
     "trt": TRTWrapper,
+    "stas": STASWrapper,
     "n-step": NStepWrapper,
     "reward-backprop": RewardBackpropWrapper,
     "per": PrioritizedWrapper,
@@ -170,6 +196,8 @@ def load(
     pickles: open only trusted files.
     """
     learner_name, layers = read_saved(path)
+    if holds_team(path):
+        learner, kwargs = Independent, kwargs | {"learner": learner}
     learner = learner or (LEARNERS.load(learner_name) if learner_name else None)
     if learner is None:
         raise ValueError(f"The learner saved in {path} is no plugin: pass its class as learner=.")

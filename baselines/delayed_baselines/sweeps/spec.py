@@ -23,7 +23,7 @@ OWN_KEYS = ("env", "algo", "method", "seeds", "tuning_seeds", "candidates")
 OPTIONS = ("env_kwargs", "algo_kwargs", "method_kwargs")
 SETTINGS = (
     *("steps", "n_envs", "device", "policy", "normalize_reward", "delay_reward", "score"),
-    *("solved", "until_solved", "large_batch", "preset", "wrappers", *OPTIONS),
+    *("solved", "until_solved", "independent", "large_batch", "preset", "wrappers", *OPTIONS),
 )
 DEFAULTS = {"algo": "ppo", "method": ["none", "trt"], "seeds": 5, "tuning_seeds": 3}
 SYNONYMS = {

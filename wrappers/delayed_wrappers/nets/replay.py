@@ -39,7 +39,16 @@ class EpisodeReplay:
     def batches(
         self, steps: int, column: int, rng: np.random.Generator
     ) -> Iterator[tuple[Tensor, Tensor]]:
-        """Endless batches of about `steps` rows of whole episodes, and a weight for each row.
+        """Endless batches of about `steps` rows of whole episodes, and a weight for each row."""
+        count = min(-(-steps * len(self) // self.steps), len(self))
+        for episodes, weights in self.draws(count, column, rng):
+            by_row = [weights[index].expand(len(rows)) for index, rows in enumerate(episodes)]
+            yield torch.cat(episodes), torch.cat(by_row)
+
+    def draws(
+        self, count: int, column: int, rng: np.random.Generator
+    ) -> Iterator[tuple[list[Tensor], Tensor]]:
+        """Endless draws of `count` episodes, and a weight for each.
 
         Half the draws are even and half follow the priorities. The weights undo that, so a
         weighted mean estimates the plain one, only with rare episodes present in every batch.
@@ -48,15 +57,12 @@ class EpisodeReplay:
         odds = (1 + priorities / priorities.mean()) / 2 if priorities.any() else priorities + 1
         bounds = np.cumsum(odds)
         episodes = list(self._episodes)
-        count = min(-(-steps * len(self) // self.steps), len(self))
         # Uploaded once: a copy for each batch would make a GPU wait at every gradient step.
         weights = torch.as_tensor(1 / odds).to(episodes[0])
         while True:
             marks = (np.arange(count) + rng.random(count)) * (bounds[-1] / count)  # stratified
-            drawn = np.searchsorted(bounds, marks).clip(max=len(self) - 1)
-            rows = [episodes[index] for index in drawn]
-            by_row = [weights[index].expand(len(episodes[index])) for index in drawn.tolist()]
-            yield torch.cat(rows), torch.cat(by_row)
+            drawn = np.searchsorted(bounds, marks).clip(max=len(self) - 1).tolist()
+            yield [episodes[i] for i in drawn], torch.stack([weights[i] for i in drawn])
 
     def state(self) -> dict[str, np.ndarray]:
         if not self._episodes:

@@ -8,8 +8,12 @@ import torch
 
 
 @contextmanager
-def seeded_torch(rng: np.random.Generator) -> Iterator[None]:
-    """Weights initialised within the block come from `rng`."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(int(rng.integers(2**63)))
+def seeded_torch(rng: np.random.Generator, device: str = "cpu") -> Iterator[None]:
+    """What the block draws on the CPU or `device`, such as initial weights, comes from `rng`."""
+    seed, gpus = int(rng.integers(2**63)), [torch.device(device)] * device.startswith("cuda")
+    with torch.random.fork_rng(devices=gpus):
+        torch.default_generator.manual_seed(seed)
+        for gpu in gpus:
+            with torch.cuda.device(gpu):
+                torch.cuda.manual_seed(seed)
         yield

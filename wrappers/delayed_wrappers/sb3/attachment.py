@@ -1,12 +1,10 @@
 """Builds methods for an agent, or says why they do not fit it or each other."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
@@ -21,41 +19,19 @@ from delayed_plugins import (
     split_options,
     stack_names,
 )
+from delayed_wrappers.sb3.layers import Layer, Method, window_of
 from delayed_wrappers.sb3.policy_view import policy_view
-from delayed_wrappers.teams.by_slot import BySlot, stand_in
+from delayed_wrappers.teams.by_slot import stand_in
+from delayed_wrappers.teams.independent import Independent, learners_of
 from delayed_wrappers.teams.per_agent import team_of
+from delayed_wrappers.teams.shares import OneEach, Pool, Share
 
 ALREADY_TRAINING = "This agent is already training with a method. To use two, stack their wrappers."
 STALENESS = "max_staleness"
+REPLAY_SCHEDULE = ("buffer_size", "train_freq", "learning_starts")
 
-Method = CreditMethod | ReplayMethod
 MethodChoice = str | Callable[..., Method]
 """A plugin's name, several joined by +, or a method's class."""
-
-
-@dataclass(eq=False)
-class Layer:
-    """A method, with the plugin name and options that build it again."""
-
-    method: Method
-    name: str | None
-    options: dict[str, Any]
-    max_staleness: int | None = None
-    on_replay: Any = None
-    """What the off-policy adapter keeps for it. Wrappers stacked on this one share that."""
-
-    @cached_property
-    def scorer(self) -> CreditMethod:
-        """The credit method as the adapters call it, on each slot's episodes."""
-        method = self.method
-        assert isinstance(method, CreditMethod)
-        return stand_in(BySlot, method)(method.setting, method) if method.for_teams else method
-
-    def restore(self, state: Mapping[str, np.ndarray]) -> None:
-        """Give a credit method what it had learned."""
-        self.method.restore(state)
-        if self.on_replay:
-            self.on_replay.has_learned = True
 
 
 def _choices(
@@ -74,20 +50,69 @@ def build_layers(
     """`inner`, and around it the methods given by plugin name or factory."""
     layers = list(inner)
     for each, own in _choices(method, options):
-        layer = _build(agent, each, own)
-        _check_fit(agent, layers, layer.method)
+        build = _build_for_team if isinstance(agent, Independent) else _build
+        layer = build(agent, each, own)
+        for learner in learners_of(agent):
+            _check_fit(learner, layers, layer.method)
         layers.append(layer)
     return layers
 
 
-def window_of(layers: Sequence[Layer]) -> int | None:
-    windows = (layer.method.window for layer in layers if isinstance(layer.method, ReplayMethod))
-    return next(filter(None, windows), None)
+def check_team_size(agent: Any, layers: Sequence[Layer]) -> None:
+    """Before training, which may be on another environment than the methods were built for."""
+    method = layers[0].method
+    is_for_teams = isinstance(method, CreditMethod) and method.for_teams
+    if is_for_teams and (built := method.setting.n_agents) != (size := _team_size(agent)):  # type: ignore[union-attr]
+        raise ValueError(
+            f"{type(method).__name__} was built for teams of {built}, and this environment has "
+            f"{size}. A team's needs make_vec_env(..., per_agent=True)."
+        )
+
+
+def _team_size(agent: Any) -> int:
+    return team.n_agents if (team := team_of(agent.env)) else 1
+
+
+def _factory(method: MethodChoice) -> Any:
+    return METHODS.load(method) if isinstance(method, str) else method
+
+
+def _build_for_team(team: Independent, method: MethodChoice, options: dict[str, Any]) -> Layer:
+    """One method that the learners share if it is for teams, and otherwise one for each."""
+    paddings = team.observations, team.actions
+    if not getattr(_factory(method), "for_teams", False):
+        members = [_build(agent, method, options) for agent in team.agents]
+        first, own = members[0].method, [member.method for member in members]
+        if isinstance(first, CreditMethod):
+            first = stand_in(OneEach, first)(first.setting, own, *paddings)
+        return replace(members[0], method=first, members=members)
+    _check_schedules(team.agents)
+    layer = _build(team, method, options)
+    pool = Pool(layer.scorer, *paddings)
+    # Each learner draws its own batches, so they would ask about running episodes at other times.
+    changes = {"causal": False} if isinstance(team.agents[0], OffPolicyAlgorithm) else {}
+    share = stand_in(Share, layer.scorer, **changes)(
+        replace(layer.scorer.setting, n_agents=None), pool
+    )
+    layer.members = [Layer(share, None, {}, layer.max_staleness) for _ in team.agents]
+    return layer
+
+
+def _check_schedules(agents: Sequence[Any]) -> None:
+    is_off_policy = [isinstance(agent, OffPolicyAlgorithm) for agent in agents]
+    if len(set(is_off_policy)) > 1:
+        raise ValueError(
+            "To share a method, the learners must all be on-policy, or all off-policy."
+        )
+    for name in REPLAY_SCHEDULE if is_off_policy[0] else ("n_steps",):
+        values = [getattr(agent, name) for agent in agents]
+        if any(value != values[0] for value in values):
+            raise ValueError(f"To share a method, the learners need the same {name}: got {values}.")
 
 
 def _build(agent: Any, method: MethodChoice, options: dict[str, Any]) -> Layer:
     name = method if isinstance(method, str) else METHODS.name_of(method)
-    factory: Any = METHODS.load(method) if isinstance(method, str) else method
+    factory, learner = _factory(method), learners_of(agent)[0]
     if not callable(factory) or (isinstance(factory, type) and not issubclass(factory, Method)):
         raise TypeError(
             "A method is a plugin's name, or a subclass of CreditMethod or ReplayMethod, "
@@ -96,29 +121,35 @@ def _build(agent: Any, method: MethodChoice, options: dict[str, Any]) -> Layer:
     is_undecorated = isinstance(factory, type) and "__init__" not in vars(factory)
     if is_undecorated and inspect.get_annotations(factory).keys() & options.keys():
         raise TypeError(f"{factory.__name__} needs @dataclass for its fields to be options.")
-    _check_agent(agent)
+    _check_agent(learner)
     if isinstance(factory, type) and issubclass(factory, ReplayMethod):
         check_options(factory, options, name or "method")
         return Layer(factory(**options), name, options)
     own = dict(options)
-    is_off_policy = isinstance(agent, OffPolicyAlgorithm)
+    is_off_policy = isinstance(learner, OffPolicyAlgorithm)
     staleness = own.pop(STALENESS, None) if is_off_policy else None
     check_options(Layer, {STALENESS: staleness}, name or "method")
     check_range(STALENESS, staleness or 0, 0, 10**12)
     check_options(factory, own, name or "method")
+    for_teams = getattr(factory, "for_teams", False)
+    if for_teams:
+        # A plain number, which SB3 saves, so that a loaded agent has it with no environment.
+        vars(agent).setdefault("team_size", _team_size(agent))
     setting = Setting(
         agent.observation_space,
         agent.action_space,
         gamma=agent.gamma,
         device=str(agent.device),
         seed=agent.seed,
-        n_agents=team_of(agent.env).n_agents if getattr(factory, "for_teams", False) else None,
-        policy=policy_view(agent),
-        replay_size=agent.buffer_size if is_off_policy else 0,
+        n_agents=agent.team_size if for_teams else None,
+        policy=None if for_teams else policy_view(agent),
+        replay_size=learner.buffer_size if is_off_policy else 0,
     )
     built = factory(setting, **own)
     if not isinstance(built, CreditMethod):
         raise TypeError(f"The method {name or factory!r} is not a delayed_plugins.CreditMethod.")
+    if built.for_teams and not for_teams:
+        raise TypeError(f"{name or factory!r} builds a method for teams: set its for_teams too.")
     return Layer(built, name, ({STALENESS: staleness} if is_off_policy else {}) | own, staleness)
 
 

@@ -8,9 +8,16 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
 from delayed_plugins import CreditMethod
-from delayed_wrappers.sb3.attachment import Layer, Method, MethodChoice, build_layers
+from delayed_wrappers.sb3.attachment import (
+    ALREADY_TRAINING,
+    MethodChoice,
+    build_layers,
+    check_team_size,
+)
+from delayed_wrappers.sb3.layers import Layer, Method
 from delayed_wrappers.sb3.on_policy import CreditAdapter, OnPolicyAdapter
 from delayed_wrappers.sb3.saving import Saver
+from delayed_wrappers.teams.independent import Independent
 
 
 class Adapter(Protocol):
@@ -49,8 +56,15 @@ class CreditCallback(BaseCallback):
             self.adapter = _adapter(agent, build_layers(agent, inner, *self._recipe))
         return self.adapter
 
+    def release(self, agent: Any) -> None:
+        """After a `learn`, however it ended."""
+        self.attach(agent).stop()
+        self.locals, self.globals = {}, {}  # deepcopy fails on modules
+
     def _on_training_start(self) -> None:
-        self.attach(self.model).start()
+        adapter = self.attach(self.model)
+        check_team_size(self.model, adapter.layers)
+        adapter.start()
 
     def _on_step(self) -> bool:
         if isinstance(self.adapter, CreditAdapter):  # the others find all they need in a buffer
@@ -64,7 +78,34 @@ class CreditCallback(BaseCallback):
             warnings.warn(message, stacklevel=2)
 
 
+class TeamAdapter:
+    """Gives each learner of `Independent` the adapter that it would have alone."""
+
+    def __init__(self, agent: Any, layers: Sequence[Layer]) -> None:
+        self.agent, self.layers, self.saver = agent, layers, Saver(agent, layers)
+        self.saver.install()
+        self._callbacks = [CreditCallback() for _ in agent.agents]
+        for index, callback in enumerate(self._callbacks):
+            own = [layer.members[index] for layer in layers]
+            callback.adapter = _adapter(agent.agents[index], own)
+
+    def start(self) -> None:
+        if self.agent.member_callbacks:
+            raise ValueError(ALREADY_TRAINING)
+        self.saver.install()
+        self.agent.member_callbacks = self._callbacks
+
+    def finish(self) -> list[str]:
+        return []
+
+    def stop(self) -> None:
+        for agent, callback in zip(self.agent.agents, self._callbacks, strict=True):
+            callback.release(agent)
+
+
 def _adapter(agent: Any, layers: Sequence[Layer]) -> Adapter:
+    if isinstance(agent, Independent):
+        return TeamAdapter(agent, layers)
     if isinstance(agent, OnPolicyAlgorithm):
         has_credit = isinstance(layers[0].method, CreditMethod)
         return (CreditAdapter if has_credit else OnPolicyAdapter)(agent, layers)

@@ -16,7 +16,8 @@ from delayed_wrappers.replay.files import SUFFIX, read_replay, write_replay
 from delayed_wrappers.replay.relabelling import Relabeller
 from delayed_wrappers.replay.ring import Ring
 from delayed_wrappers.replay.sampling import Reader
-from delayed_wrappers.sb3.attachment import ALREADY_TRAINING, Layer, window_of
+from delayed_wrappers.sb3.attachment import ALREADY_TRAINING
+from delayed_wrappers.sb3.layers import Layer, window_of
 from delayed_wrappers.sb3.replay_buffer import SharedReplayBuffer
 from delayed_wrappers.sb3.replay_storage import SB3_BUFFERS, imported
 from delayed_wrappers.sb3.saving import File, Saver

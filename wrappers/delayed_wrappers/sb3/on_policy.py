@@ -13,7 +13,8 @@ from delayed_plugins import Episodes
 from delayed_wrappers import checked
 from delayed_wrappers.assembler import EpisodeAssembler
 from delayed_wrappers.sb3.advantages import estimate_advantages, estimate_with_credit
-from delayed_wrappers.sb3.attachment import ALREADY_TRAINING, Layer, window_of
+from delayed_wrappers.sb3.attachment import ALREADY_TRAINING
+from delayed_wrappers.sb3.layers import Layer, window_of
 from delayed_wrappers.sb3.saving import Saver
 from delayed_wrappers.sb3.tap import Rollout, StepTap, as_learner_sees
 from delayed_wrappers.sb3.whole_episodes import WaitingRoom, episode_buffer

@@ -3,7 +3,8 @@
 import io
 import json
 import zipfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,11 +14,12 @@ import numpy as np
 from delayed_plugins import LEARNERS, CreditMethod
 from delayed_plugins.files import with_suffix, write_atomically
 from delayed_wrappers.arrays import nest, part_of
-from delayed_wrappers.sb3.attachment import Layer
+from delayed_wrappers.sb3.layers import Layer
 
 FORMAT = 2  # format 1 is the same with one layer
 MANIFEST = "delayed/manifest.json"
 STATE = "delayed/state.npz"
+TEAM = "delayed/team.json"  # in the zip of `Independent`
 # What we set on an agent. In its pickles, these would need our package to load.
 HOOKS = ("save", "train", "_setup_learn", "save_replay_buffer", "load_replay_buffer")
 
@@ -67,14 +69,19 @@ class Saver:
             archive.writestr(MANIFEST, self._manifest())
             with archive.open(STATE, "w", force_zip64=True) as member:
                 np.savez(member, allow_pickle=False, **nest(**learned))
-        if not isinstance(path, str | Path):
-            path.write(content.getbuffer())
-            return
+        write_zip(path, content)
+
+
+def write_zip(path: File, content: io.BytesIO) -> None:
+    if isinstance(path, str | Path):
         write_atomically(with_suffix(path, ".zip"), content.getvalue())
+    else:
+        path.write(content.getbuffer())
 
 
-def read_saved(path: File) -> tuple[str | None, list[Saved]]:
-    """The learner's name and the methods at `path`, whose ".zip" may be left out as in SB3."""
+@contextmanager
+def opened(path: File) -> Iterator[zipfile.ZipFile]:
+    """A saved agent, whose ".zip" may be left out as in SB3."""
     if isinstance(path, str | Path) and not Path(path).is_file() and Path(f"{path}.zip").is_file():
         path = f"{path}.zip"
     if isinstance(path, str | Path) and Path(path).is_dir():
@@ -83,19 +90,35 @@ def read_saved(path: File) -> tuple[str | None, list[Saved]]:
         )
     try:
         with zipfile.ZipFile(path) as archive:
-            if MANIFEST not in archive.namelist():
-                raise ValueError(
-                    f"{path} holds no method. Open it with its learner, as in PPO.load."
-                )
-            manifest = json.loads(archive.read(MANIFEST))
-            if manifest["format"] not in range(1, FORMAT + 1):
-                raise ValueError(
-                    f"{path} is in format {manifest['format']}, and this release reads up to "
-                    f"{FORMAT}. Upgrade delayed-envs."
-                )
-            state = dict(np.load(io.BytesIO(archive.read(STATE)), allow_pickle=False))
+            yield archive
     except zipfile.BadZipFile as error:
         raise ValueError(f"{path} is cut off, or is not a saved agent: {error}.") from error
+
+
+def check_format(path: File, version: Any, newest: int) -> None:
+    if version not in range(1, newest + 1):
+        raise ValueError(
+            f"{path} is in format {version}, and this release reads up to {newest}. "
+            "Upgrade delayed-envs."
+        )
+
+
+def holds_team(path: File) -> bool:
+    with opened(path) as archive:
+        return TEAM in archive.namelist()
+
+
+def read_saved(path: File) -> tuple[str | None, list[Saved]]:
+    """The learner's name and the methods at `path`."""
+    with opened(path) as archive:
+        if MANIFEST not in archive.namelist():
+            opener = "Independent" if TEAM in archive.namelist() else "PPO"
+            raise ValueError(
+                f"{path} holds no method. Open it with its learner, as in {opener}.load."
+            )
+        manifest = json.loads(archive.read(MANIFEST))
+        check_format(path, manifest["format"], FORMAT)
+        state = dict(np.load(io.BytesIO(archive.read(STATE)), allow_pickle=False))
     return manifest["learner"], [
         Saved(layer["name"], layer["options"], dict(part_of(state, f"layer{index}")))
         for index, layer in enumerate(manifest["layers"])

@@ -10,14 +10,16 @@ import torch
 
 from delayed_wrappers.arrays import Arrays, nest, part_of
 from delayed_wrappers.sb3.vec_env import BatchVecEnv
+from delayed_wrappers.teams.independent import learners_of
+from delayed_wrappers.teams.per_agent import team_of
 
 
 def take_snapshot(agent: Any, envs: Any) -> Arrays:
     """The random generators, any replay buffer, and the environments if they can be saved."""
     return nest(
         random=_generators(getattr(agent, "device", "cpu")),
-        replay=_replay(getattr(agent, "replay_buffer", None)),
         envs=environment_state(envs),
+        **{name: _replay(buffer) for name, buffer in _buffers(agent).items()},
     )
 
 
@@ -29,10 +31,24 @@ def environment_state(envs: Any) -> Arrays:
 def restore_snapshot(snapshot: Mapping[str, np.ndarray], agent: Any, envs: Any) -> None:
     """Put `snapshot` into a loaded agent. Without environments in it, `learn` resets `envs`."""
     _restore_generators(part_of(snapshot, "random"), getattr(agent, "device", "cpu"))
-    if replay := part_of(snapshot, "replay"):
-        _restore_replay(replay, agent.replay_buffer)
+    for name, buffer in _buffers(agent).items():
+        if replay := part_of(snapshot, name):
+            _restore_replay(replay, buffer)
     if state := part_of(snapshot, "envs"):
-        agent._last_obs = envs.unwrapped.restore(state)
+        seen = envs.unwrapped.restore(state)
+        team = team_of(getattr(agent, "env", None))
+        seen = team.by_slot(seen) if team else seen
+        stage = getattr(agent, "stage", None)
+        for learner, own in zip(
+            learners_of(agent), stage.split(seen) if stage else [seen], strict=True
+        ):
+            learner._last_obs = own
+
+
+def _buffers(agent: Any) -> dict[str, Any]:
+    """Each learner's replay, under "replay", "replay1" and so on."""
+    buffers = (getattr(learner, "replay_buffer", None) for learner in learners_of(agent))
+    return {f"replay{index or ''}": buffer for index, buffer in enumerate(buffers)}
 
 
 def _generators(device: Any) -> Arrays:

@@ -73,7 +73,9 @@ class JointEnv(gym.Env):
         masks = np.zeros((len(self.agents), self.actions.space.n), bool)
         for index, agent in enumerate(self.agents):
             reports = (each.get(agent) for each in self._latest)
-            given = [r["action_mask"] for r in reports if isinstance(r, dict) and "action_mask" in r]
+            given = [
+                r["action_mask"] for r in reports if isinstance(r, dict) and "action_mask" in r
+            ]
             masks[index, : self.actions.own[index].n] = given[0] if given else True
         return masks.ravel()
 

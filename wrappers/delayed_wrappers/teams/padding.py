@@ -62,7 +62,7 @@ def _unflattened(space: Any, flat: np.ndarray) -> Any:
     if isinstance(space, spaces.Discrete):
         return flat.argmax(1) + space.start
     if isinstance(space, spaces.MultiDiscrete):
-        choices = np.stack([part.argmax(1) for part in _split(flat, space.nvec.ravel())], 1)
+        choices = np.stack([part.argmax(1) for part in _split(flat, [*space.nvec.flat])], 1)
         return choices.reshape(-1, *space.shape) + space.start
     rows = flat.reshape(-1, *space.shape)
     is_box = isinstance(space, spaces.Box)

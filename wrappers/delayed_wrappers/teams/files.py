@@ -1,0 +1,45 @@
+"""The zip of `Independent`: each learner's own zip, and a list of them."""
+
+import io
+import json
+import zipfile
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from delayed_plugins import LEARNERS
+from delayed_wrappers.sb3.saving import HOOKS, TEAM, File, check_format, opened, write_zip
+
+FORMAT = 1
+
+
+def write_team(
+    path: File,
+    names: Sequence[Any],
+    agents: Sequence[Any],
+    exclude: Iterable[str] | None,
+    include: Iterable[str] | None,
+) -> None:
+    exclude, include, content = [*(exclude or ()), *HOOKS], list(include or ()), io.BytesIO()
+    learners = [LEARNERS.name_of(type(agent)) for agent in agents]
+    with zipfile.ZipFile(content, "w") as archive:
+        listing = {"format": FORMAT, "agents": names, "learners": learners}
+        archive.writestr(TEAM, json.dumps(listing, default=str))
+        for index, agent in enumerate(agents):
+            type(agent).save(agent, own := io.BytesIO(), exclude, include)
+            archive.writestr(f"agents/{index}.zip", own.getvalue())
+    write_zip(path, content)
+
+
+def read_team(path: File, learner: Any) -> tuple[list[Any], list[tuple[Any, io.BytesIO]]]:
+    """The agents' names, and each one's class and zip. `learner` stands in for non-plugins."""
+    with opened(path) as archive:
+        if TEAM not in archive.namelist():
+            raise ValueError(f"{path} holds one learner. Open it with its class, as in PPO.load.")
+        listing = json.loads(archive.read(TEAM))
+        check_format(path, listing["format"], FORMAT)
+        if None in listing["learners"] and learner is None:
+            raise ValueError(f"A learner saved in {path} is no plugin: pass its class as learner=.")
+        return listing["agents"], [
+            (LEARNERS.load(name) if name else learner, io.BytesIO(archive.read(f"agents/{i}.zip")))
+            for i, name in enumerate(listing["learners"])
+        ]
