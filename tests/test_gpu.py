@@ -3,6 +3,8 @@
 Each also runs with the CPU in the GPU's place, so that its own code is checked everywhere.
 """
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -15,7 +17,9 @@ from delayed_baselines.devices import choose_device
 from delayed_baselines.presets import configure
 from delayed_plugins import METHODS, Setting
 from delayed_wrappers import wrap
+from delayed_wrappers.stas import STAS
 from lab import cli, read_json
+from team_toys import game
 from toys import Levers, random_episodes, run_python
 
 NEEDS_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -67,6 +71,21 @@ training.train(config, folder, resume=True)
     result = read_json(tmp_path / "result.json")
     assert (result["status"], result["device"], result["resumed_at"]) == ("finished", "cpu", [1200])
     assert cli(f"eval {tmp_path} --episodes 4 --device {device}") == 0
+
+
+@on_both
+def test_stas_learns_and_scores_as_on_the_cpu(device):
+    batches = [game(lambda coins: 4.0 * coins[1, 0], 3, 64, seed, (2, 5)) for seed in range(6)]
+    setting = Setting(spaces.Box(0, 1, (1,)), spaces.Discrete(2), seed=0, n_agents=3)
+    here, there = (STAS(replace(setting, device=d)) for d in ("cpu", device))
+    for batch in batches[:-1]:
+        here.fit(batch)
+        there.fit(batch)
+    expected = here.credit(batches[-1])
+    assert expected.max() > 1
+    np.testing.assert_allclose(there.credit(batches[-1]), expected, atol=0.2)
+    with_dropout = STAS(replace(setting, device=device), dropout=0.5)
+    assert with_dropout.fit(batches[0])["loss"] < 2
 
 
 @on_both

@@ -38,8 +38,8 @@ class Explanation:
 
     @property
     def top_steps(self) -> np.ndarray:
-        """The steps that gained or lost the most by the method, in time order."""
-        moved = np.abs(self.credit - self.rewards).sum(0)
+        """In time order, those with a team's largest credit, or that a lone agent's moved most."""
+        moved = np.abs(self.credit if self.agents else self.credit - self.rewards).max(0)
         return np.sort(
             np.argsort(-moved, kind="stable")[: min(KEY_FRAMES, np.count_nonzero(moved))]
         )

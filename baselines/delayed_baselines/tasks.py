@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 import gymnasium as gym
-from pettingzoo import AECEnv, ParallelEnv
+from pettingzoo import AECEnv, ParallelEnv, parallel_registry
 
 from delayed_baselines.config import RunConfig
 from delayed_envs import DelayReward, ParallelDelayReward, Task
@@ -65,6 +65,10 @@ def _maker(name: str) -> Any:
         return maker
     if not _is_id(name) and not module and "." not in last:
         raise ValueError(unknown_name("environment", name, gym.registry))
+    if "/" in last and not any(
+        spec.namespace == last.split("/")[0] for spec in gym.registry.values()
+    ):
+        raise ValueError(unknown_name("environment", last, [*gym.registry, *parallel_registry]))
     # An id may leave out its version, and so look like a class's name.
     is_id = _is_id(name) or any(spec.name == last for spec in gym.registry.values())
     is_path = all(part.isidentifier() for part in last.split("."))

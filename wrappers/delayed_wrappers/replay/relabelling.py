@@ -82,6 +82,11 @@ class Relabeller:
             )
         self._due = min(ring.added + FIT_STEPS, (head + longest) * ring.n_envs)
 
+    def is_warming_up(self) -> bool:
+        if not self.method.is_ready:
+            self.take_finished()
+        return not self.method.is_ready
+
     def before_draw(self) -> None:
         self._clear_new_rows()
         if self.ring.added - self._scored_at > self.staleness:

@@ -141,8 +141,9 @@ class OffPolicyAdapter:
 
     def _train(self, *args: Any, **kwargs: Any) -> None:
         agent, buffer = self.agent, self._buffer()
-        is_warming_up = buffer.relabeller and not buffer.relabeller.method.is_ready
-        if is_warming_up or (not buffer.can_sample() and len(buffer.ring)):
+        if (buffer.relabeller and buffer.relabeller.is_warming_up()) or (
+            not buffer.can_sample() and len(buffer.ring)
+        ):
             self._has_waited = True
             return
         self._has_trained = True

@@ -15,8 +15,3 @@ def coalition_error(marginals: Tensor, returns: Tensor) -> Tensor:
     return given what C saw and did, which makes a marginal v(C + i) - v(C).
     """
     return (marginals.sum(2).cumsum(2) - returns[:, None, None]).square().mean((1, 2))
-
-
-def unevenness(marginals: Tensor) -> Tensor:
-    """(B,) the sum of squares, which of two equal fits prefers the one that spreads credit out."""
-    return marginals.square().sum((2, 3)).mean(1)

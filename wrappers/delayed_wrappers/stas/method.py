@@ -33,7 +33,7 @@ RANGES = {
     "passes": (0.01, 1000),
     "warmup_episodes": (0, 10**8),
 }
-RANGES |= dict.fromkeys(["coalition_loss", "evenness", "sparsity", "weight_decay"], (0, 1000))
+RANGES |= dict.fromkeys(["coalition_loss", "sparsity", "weight_decay"], (0, 1000))
 RANGES |= dict.fromkeys(
     ["batch_episodes", "round_episodes", "replay_episodes", "replay_megabytes"], (1, 10**8)
 )
@@ -61,7 +61,6 @@ class STAS(CreditMethod):
     pairs: bool | None = None
     """See `Inputs`. By default, if observations are a vector of signed numbers."""
     coalition_loss: float = 0.1
-    evenness: float = 0.3
     sparsity: float = 0.002
     """The L1 penalty on the weights that read the inputs."""
     dropout: float = 0.0
@@ -199,8 +198,7 @@ class STAS(CreditMethod):
             own_orders = torch.as_tensor(orders[part], device=self.setting.device)
             marginals = self._marginals([tracks[index] for index in part], own_orders)
             error = losses.team_error(marginals, returns[part])
-            loss = error + self.evenness * losses.unevenness(marginals)
-            loss = loss + self.coalition_loss * losses.coalition_error(marginals, returns[part])
+            loss = error + self.coalition_loss * losses.coalition_error(marginals, returns[part])
             (loss @ weights[part] / len(tracks)).backward()
             unexplained += error.detach() @ weights[part] / len(tracks)
         nn.utils.clip_grad_norm_(self._network.parameters(), 1.0, foreach=True)
@@ -238,7 +236,6 @@ class PublishedSTAS(STAS):
     outcomes: bool = False
     pairs: bool | None = False
     coalition_loss: float = 0.0
-    evenness: float = 0.0
     sparsity: float = 0.0
     dropout: float = 0.5
     learning_rate: float = 5e-4

@@ -52,7 +52,7 @@ class ShapleyNetwork(nn.Module):
             nn.Linear(2 * width, width, bias=False),
         )
         self.direct = _silent(inputs, 1)
-        self.identities = nn.Parameter(torch.zeros(n_agents, width))
+        self.identities = nn.Parameter(torch.zeros(n_agents, 2 * width))
         axes = [TIME, AGENTS] * layers if multi_layer else [TIME] * layers + [AGENTS]
         blocks = [Block(axis, width, heads, dropout) for axis in axes]
         # Blocks before the first over agents are the same for every order, and run once.
@@ -66,13 +66,13 @@ class ShapleyNetwork(nn.Module):
         The result is what the agent in each place of each order adds to those before it.
         Padding comes after an episode's steps, so causality hides it with no mask.
         """
-        tokens = self.shared(self.second(self.first(inputs).relu_()) + self.identities)
+        tokens = self.shared(self.second((self.first(inputs) + self.identities).relu_()))
         tokens, outputs = _in_orders(tokens, orders), []
         for block in self.ordered:
             tokens = block(tokens)
             outputs += [tokens] * (block.axis == AGENTS)
         direct = DIRECT_GAIN * _in_orders(self.direct(inputs), orders)
-        return (self.head(torch.cat(outputs, -1)) + direct).squeeze(-1)
+        return (self.head(torch.cat(outputs, -1).relu_()) + direct).squeeze(-1)
 
 
 def _in_orders(tokens: Tensor, orders: Tensor) -> Tensor:

@@ -34,6 +34,12 @@ class PerAgentVecEnv(VecEnvWrapper):
         super().__init__(venv, self.observations.space, self.actions.space)
         self.num_envs = venv.num_envs * count
         self._returns = np.zeros((venv.num_envs, count))
+        # SB3 reads only its keys, and its values cannot be copied.
+        self.class_attributes = dict.fromkeys(self.class_attributes)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Without this, a copy would look for it in the `venv` that it has not got yet."""
+        vars(self).update(state)
 
     def reset(self) -> Any:
         self._returns[:] = 0
