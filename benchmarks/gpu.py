@@ -19,11 +19,12 @@ from delayed_baselines.training import Trainer
 from delayed_envs import set_threads
 
 PRESETS = [
-    ("ppo", "none", False),
-    ("ppo", "trt", False),
-    ("recurrent-a2c", "trt-published", False),
-    ("ppo", "none", True),
-    ("ppo", "trt", True),
+    ("KeyGifts-v0", "ppo", "none", False),
+    ("KeyGifts-v0", "ppo", "trt", False),
+    ("KeyGifts-v0", "recurrent-a2c", "trt-published", False),
+    ("KeyGifts-v0", "ppo", "none", True),
+    ("KeyGifts-v0", "ppo", "trt", True),
+    ("EpisodicSpread-v0", "ppo", "stas", False),
 ]
 
 
@@ -61,12 +62,12 @@ def main(seconds: float = 8) -> None:
     best = max(peers.values())
     for label, found in peers.items():
         print(f"| {label} | {found:,.0f} | {found / best:.1f} | |", flush=True)
-    for algo, method, is_large in PRESETS:
-        config = configure("KeyGifts-v0", algo, method, is_large, device="auto")
+    for task, algo, method, is_large in PRESETS:
+        config = configure(task, algo, method, is_large, device="auto")
         for device in devices:
             agent = Trainer(replace(config, device=device)).agent
             found, auto = rate(agent, seconds), choose_device(config, agent.observation_space)
-            label = f"{algo}, {method}{', large batch' * is_large} | {device}"
+            label = f"{task}, {algo}, {method}{', large batch' * is_large} | {device}"
             print(f"| {label} | {found:,.0f} | {found / best:.1f} | {auto} |", flush=True)
 
 

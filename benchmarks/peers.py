@@ -1,4 +1,4 @@
-"""Prints one batched peer's steps a second: `python peers.py envpool|navix`.
+"""Prints one batched peer's steps a second: `python peers.py envpool|navix|jaxmarl AGENTS`.
 
 It imports nothing of ours, so it runs in the peers' own virtual environment.
 """
@@ -54,6 +54,28 @@ def navix_rate(actions: np.ndarray) -> float:
     return actions.size * best_rate(lambda batches: scan(batches).block_until_ready(), [actions])
 
 
-if __name__ == "__main__":
+def jaxmarl_rate(n_agents: int) -> float:
+    """JaxMARL's spread at its best: all the steps, with their resets, in one compiled scan."""
+    import jax
+    import jaxmarl
+
+    env = jaxmarl.make("MPE_simple_spread_v3", num_agents=n_agents, num_landmarks=n_agents)
+    keys = jax.random.split(jax.random.PRNGKey(0), BATCH)
+    start = jax.vmap(env.reset)(keys)[1]
+
+    def step(state: Any, batch: Any) -> tuple[Any, Any]:
+        seen, state, rewards, *_ = jax.vmap(env.step)(
+            keys, state, dict(zip(env.agents, batch, strict=True))
+        )
+        return state, (seen, rewards)
+
+    scan = jax.jit(lambda batches: jax.lax.scan(step, start, batches)[1])
+    actions = np.random.default_rng(0).integers(5, size=(50, n_agents, BATCH), dtype=np.int32)
+    return len(actions) * BATCH * best_rate(lambda a: jax.block_until_ready(scan(a)), [actions])
+
+
+if __name__ == "__main__" and sys.argv[1] == "jaxmarl":
+    print(jaxmarl_rate(int(sys.argv[2])))
+elif __name__ == "__main__":
     rate = {"envpool": envpool_rate, "navix": navix_rate}[sys.argv[1]]
     print(rate(np.random.default_rng(0).integers(7, size=(640, BATCH), dtype=np.int32)))

@@ -43,6 +43,18 @@ def batch_rate(
     return size * best_rate(step, np.random.default_rng(0).integers(7, size=(1510, size)), clock)
 
 
+def peer_rate(python: Path | None, *arguments: object) -> float:
+    command = map(str, [python, Path(__file__).with_name("peers.py"), *arguments])
+    output = subprocess.run([*command], check=True, capture_output=True, text=True).stdout
+    return float(output.split()[-1])
+
+
+def keep_to_one_core() -> None:
+    """Or the peers would use every core."""
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+
+
 def main(peers: Path | None = None) -> None:
     """Print a table of rates, each the best of five passes of CPU time with random actions."""
     for threads in dict.fromkeys([os.cpu_count() or 1, 1]):
@@ -50,14 +62,11 @@ def main(peers: Path | None = None) -> None:
         (envs := gym.make_vec(TASKS[0], 4096)).reset(seed=0)
         rate = batch_rate(envs.step, 4096, time.perf_counter)
         print(f"Batch of 4096, threads {threads}: {rate:,.0f} steps a second of wall time")
-    if hasattr(os, "sched_setaffinity"):  # or the peers would use every core
-        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    keep_to_one_core()
     minigrid = single_rate(MINIGRID)
     rates = {"minigrid DoorKey-8x8, `gym.make`": minigrid}
     for peer in ("envpool", "navix") if peers else ():
-        command = [str(peers), str(Path(__file__).with_name("peers.py")), peer]
-        output = subprocess.run(command, check=True, capture_output=True, text=True).stdout
-        rates[f"{peer} DoorKey-8x8, batch of 256"] = float(output.split()[-1])
+        rates[f"{peer} DoorKey-8x8, batch of 256"] = peer_rate(peers, peer)
     for task in TASKS:
         for obs_mode in ("flat", "grid"):
             label = f"{task.partition(':')[2]} {obs_mode}"
