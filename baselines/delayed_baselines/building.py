@@ -1,7 +1,7 @@
 """Turns a run's configuration into environments and an agent."""
 
+import math
 import warnings
-from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -12,15 +12,14 @@ from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from delayed_baselines.config import RunConfig
 from delayed_baselines.devices import MIN_ENVS_FOR_GPU, choose_device
-from delayed_baselines.tasks import is_bare_task, make_env, task_of
+from delayed_baselines.tasks import agents_of, is_bare_task, make_env, task_of
 from delayed_plugins import LEARNERS, Learner, check_options, check_range, unknown_name
 from delayed_wrappers import GridExtractor, Independent, agent_views, load, make_vec_env, wrap
 from delayed_wrappers.sb3.device_buffer import use_device_buffer
+from delayed_wrappers.sb3.independent.team import learners_of
+from delayed_wrappers.sb3.per_agent import PerAgentVecEnv
 from delayed_wrappers.sb3.saving import File
-from delayed_wrappers.teams.independent import learners_of
-from delayed_wrappers.teams.per_agent import PerAgentVecEnv
 
-MOMENTS = ("mean", "var", "count")
 # Ranges that SB3 leaves unchecked.
 RANGES = {"gamma": (0, 1), "gae_lambda": (0, 1), "n_steps": (1, 10**7), "n_epochs": (1, 10**4)}
 RANGES |= {"buffer_size": (1, 10**10), "tau": (0, 1)}
@@ -77,19 +76,19 @@ def make_agent(config: RunConfig, envs: VecEnv) -> Learner:
     return wrap(_fitted_to_batch(agent, envs), config.method, **config.method_kwargs)
 
 
-def load_agent(config: RunConfig, model: File, envs: VecEnv, **normalizing: Any) -> Any:
+def load_agent(config: RunConfig, model: File, envs: VecEnv, training: bool = True) -> Any:
     """The run's learner and method as `model` holds them, on `envs`."""
     learner = Independent if config.independent else LEARNERS.load(config.algo)
     opener = learner.load if config.method == "none" else load
-    own = learner_envs(config, envs, **normalizing)
+    own = learner_envs(config, envs, training)
     device = choose_device(config, own[0].observation_space)
     agent = opener(model, env=own if config.independent else own[0], device=device)
     return _fitted_to_batch(agent, envs)
 
 
-def learner_envs(config: RunConfig, envs: VecEnv, **normalizing: Any) -> list[VecEnv]:
-    """What each of the run's learners trains on. `normalizing` is for VecNormalize."""
-    if "agents" in envs.get_attr("metadata", 0)[0]:
+def learner_envs(config: RunConfig, envs: VecEnv, training: bool = True) -> list[VecEnv]:
+    """What each of the run's learners acts in."""
+    if is_team := bool(agents_of(envs)):
         envs = PerAgentVecEnv(envs)
     elif config.independent:
         raise ValueError(f"independent is for teams, and {config.env} has one agent.")
@@ -97,26 +96,9 @@ def learner_envs(config: RunConfig, envs: VecEnv, **normalizing: Any) -> list[Ve
     if not config.normalize_reward:
         return each
     gamma = config.algo_kwargs.get("gamma", 0.99)
-    return [VecNormalize(own, norm_obs=False, gamma=gamma, **normalizing) for own in each]
-
-
-def reward_scale(agent: Any) -> dict[str, Any] | None:
-    """VecNormalize's moments of the returns: numbers, or lists if there are several learners."""
-    scales = _scales(agent)
-    moments = {name: np.squeeze([getattr(s, name) for s in scales]).tolist() for name in MOMENTS}
-    return moments if scales else None
-
-
-def restore_reward_scale(agent: Any, saved: Mapping[str, Any]) -> None:
-    for index, scale in enumerate(_scales(agent)):
-        vars(scale).update({name: np.ravel(saved[name])[index].item() for name in MOMENTS})
-
-
-def _scales(agent: Any) -> list[Any]:
-    normalizers = (
-        getattr(each, "get_vec_normalize_env", lambda: None)() for each in learners_of(agent)
-    )
-    return [normalizer.ret_rms for normalizer in normalizers if normalizer]
+    # A team's one payout is often past SB3's limit, which would cut the best episodes short.
+    limit: Any = {"clip_reward": math.inf} if is_team or not training else {}
+    return [VecNormalize(own, training, norm_obs=False, gamma=gamma, **limit) for own in each]
 
 
 def env_seed(seed: int, frames: int = 0) -> int:

@@ -16,7 +16,7 @@ from delayed_baselines.runs import Run
 from delayed_baselines.tasks import make_env
 from delayed_plugins import CreditMethod, Episodes, check_range, map_observations
 from delayed_wrappers import make_vec_env
-from delayed_wrappers.teams.independent import takes_masks
+from delayed_wrappers.sb3.independent.team import takes_masks
 
 MAX_EVAL_ENVS = 32
 

@@ -1,16 +1,16 @@
 """Opens the agent of a run's folder."""
 
 import json
-import math
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from stable_baselines3.common.vec_env import VecEnv
 
-from delayed_baselines.building import load_agent, restore_reward_scale
+from delayed_baselines.building import load_agent
 from delayed_baselines.config import RunConfig
 from delayed_baselines.folders import MODEL, REWARD_SCALE, read_config
+from delayed_baselines.reward_scale import restore_reward_scale
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Run:
         if not path.is_file():
             raise ValueError(f"{self.folder} has no {MODEL}: its training has saved nothing yet.")
         config = replace(self.config, device=device, n_envs=env.num_envs)
-        agent = load_agent(config, path, env, training=False, clip_reward=math.inf)
+        agent = load_agent(config, path, env, training=False)
         if config.normalize_reward:  # a method that reads the critic needs the scale it learned in
             restore_reward_scale(agent, json.loads((self.folder / REWARD_SCALE).read_bytes()))
         agent.set_random_seed(self.config.seed)

@@ -6,6 +6,7 @@ from typing import Any
 
 import gymnasium as gym
 from pettingzoo import AECEnv, ParallelEnv, parallel_registry
+from stable_baselines3.common.vec_env import VecEnv
 
 from delayed_baselines.config import RunConfig
 from delayed_envs import DelayReward, ParallelDelayReward, Task
@@ -35,9 +36,10 @@ def make_env(config: RunConfig, render_mode: str | None = None) -> gym.Env:
     return DelayReward(env) if config.delay_reward else env
 
 
-def agents_of(env: gym.Env) -> tuple[Any, ...]:
+def agents_of(env: gym.Env | VecEnv) -> tuple[Any, ...]:
     """A team's names, or none."""
-    return env.metadata.get("agents", ())
+    metadata = env.get_attr("metadata", 0)[0] if isinstance(env, VecEnv) else env.metadata
+    return metadata.get("agents", ())
 
 
 def task_of(config: RunConfig) -> Task | None:

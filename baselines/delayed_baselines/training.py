@@ -18,14 +18,14 @@ from delayed_baselines.building import (
     load_agent,
     make_agent,
     make_envs,
-    restore_reward_scale,
-    reward_scale,
 )
 from delayed_baselines.checkpoints import Checkpoint
 from delayed_baselines.config import RunConfig
 from delayed_baselines.events import write_events
 from delayed_baselines.folders import Status, write_csv, write_json
 from delayed_baselines.metrics import LearningCurve, check_score
+from delayed_baselines.reward_scale import restore_reward_scale, reward_scale
+from delayed_baselines.tasks import agents_of
 from delayed_plugins import check_range
 from delayed_plugins.files import is_out_of_space, write_atomically
 from delayed_wrappers.sb3.probe import q_values
@@ -56,7 +56,7 @@ class Trainer:
         self.curve.probe = lambda: q_values(self.agent)
         self.log = logs.LoggedRows()
         self._resumed_at: list[int] = []
-        self._slots = len(self.curve.get_attr("metadata", 0)[0].get("agents", ())) or 1
+        self._slots = len(agents_of(self.curve)) or 1
 
     @property
     def frames(self) -> int:

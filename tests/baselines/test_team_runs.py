@@ -10,7 +10,7 @@ from delayed_baselines import training
 from delayed_baselines.building import make_envs
 from delayed_baselines.presets import configure
 from delayed_baselines.runs import Run
-from delayed_wrappers.teams.independent import learners_of
+from delayed_wrappers.sb3.independent.team import learners_of
 from lab import cli, curve_of, read_csv, read_json
 
 SMALL = "--n-envs 4 --steps 600 --no-progress"
@@ -69,6 +69,13 @@ def test_a_resumed_team_is_the_one_that_never_stopped(method, independent, tmp_p
     assert curve_of(whole) == curve_of(parts) and torch.equal(weights(whole), weights(parts))
 
 
+def test_a_teams_payout_is_scaled_and_never_clipped():
+    config = configure("EpisodicTag-v0", "ppo", "none", normalize_reward=True)
+    normalizer = training.Trainer(config).agent.get_vec_normalize_env()
+    assert normalizer.normalize_reward(np.array([500.0])) == pytest.approx(500)
+
+
+@pytest.mark.filterwarnings("ignore:.*still warming up")
 def test_each_learners_replay_is_resumed(tmp_path):
     options = {"buffer_size": 1000, "learning_starts": 50, "train_freq": 5}
     config = configure(

@@ -75,6 +75,40 @@ def test_credit_is_the_shapley_value(payoff, multi_layer):
     np.testing.assert_allclose(credit.sum(1), episodes.returns - mean_return, atol=0.7)
 
 
+@pytest.mark.parametrize(("outcomes", "expected"), [(False, [3, 3, 0]), (True, [2, 2, 2])])
+def test_an_idle_agent_that_watches_the_others_shares_in_what_it_knows(outcomes, expected):
+    def watched(seed):
+        episodes = game(both, 3, 256, seed)
+        coins = np.repeat(episodes.actions[:, None], 3, 1)
+        return replace(episodes, observations=0 * coins, last_observations=coins)
+
+    method = STAS(Setting(spaces.Box(0, 1, (3,)), COIN, seed=0, n_agents=3), outcomes=outcomes)
+    for seed in range(8):
+        method.fit(episodes := watched(seed))
+    credit = method.credit(episodes)[episodes.returns > 0].mean(0)
+    assert credit == pytest.approx(expected, abs=0.8)
+
+
+def test_pairs_find_a_reward_for_being_near():
+    def correlation(**options):
+        method = STAS(Setting(spaces.Box(-1, 1, (8,)), COIN, seed=0, n_agents=1), **options)
+        for seed in range(5):
+            episodes = game(np.sum, 1, 128, seed, (8, 8))
+            seen = np.random.default_rng(seed).uniform(-1, 1, (128, 9, 1, 8))
+            earned = (np.hypot(seen[:, 1:, 0, 4], seen[:, 1:, 0, 5]) < 0.25).astype(float)
+            episodes = replace(
+                episodes,
+                observations=np.concatenate(seen[:, :-1]),
+                last_observations=seen[:, -1],
+                rewards=np.outer(earned.sum(1), np.arange(8) == 7).ravel(),
+            )
+            credit = method.credit(episodes)
+            method.fit(episodes)
+        return np.corrcoef(credit.ravel(), earned.ravel())[0, 1]
+
+    assert correlation() > 0.7 > 0.4 > correlation(pairs=False)
+
+
 def test_credit_goes_to_the_step_and_the_agent_that_earned_it():
     method = trained(lambda coins: 4.0 * coins[2, 1], 2, rounds=6, lengths=(4, 8))
     episodes = game(lambda coins: 4.0 * coins[2, 1], 2, 64, seed=99, lengths=(4, 8))
@@ -148,9 +182,9 @@ def test_credit_follows_the_rewards_unit(unit):
     np.testing.assert_allclose(scaled.credit(episodes) / unit, plain.credit(episodes), atol=0.02)
 
 
-def test_returns_that_never_differ_give_no_credit():
+def test_returns_that_never_differ_give_no_credit_and_hold_the_learner():
     method = trained(lambda coins: 0.1, 2, rounds=2)
-    assert not method.credit(game(np.sum, 2, 8, seed=0)).any()
+    assert not method.is_ready and not method.credit(game(np.sum, 2, 8, seed=0)).any()
 
 
 def test_the_published_schedule_is_fifty_steps_every_820_episodes():

@@ -13,7 +13,7 @@ from sb3_contrib import QRDQN, TQC, TRPO, CrossQ, MaskablePPO, RecurrentPPO
 from stable_baselines3 import A2C, DDPG, DQN, PPO, SAC, TD3
 from stable_baselines3.common.callbacks import BaseCallback, CheckpointCallback, EvalCallback
 from stable_baselines3.common.evaluation import evaluate_policy
-from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 from delayed_envs import ParallelDelayReward
 from delayed_wrappers import (
@@ -27,7 +27,7 @@ from delayed_wrappers import (
     wrap,
 )
 from delayed_wrappers.replay import relabelling
-from delayed_wrappers.teams.independent import learners_of
+from delayed_wrappers.sb3.independent.team import learners_of
 from delayed_wrappers.teams.padding import Padding
 from team_toys import Crew, HindsightSignature, Relay, Signature
 from toys import Levers, run_python
@@ -341,6 +341,9 @@ def test_mistakes_are_named():
             "cannot go on alone": lambda: agents[0].learn(10),
             "same n_steps": lambda: STASWrapper(Independent(agents)),
             "all be on-policy": lambda: STASWrapper(Independent(mixed)),
+            "reshapes what a learner sees": lambda: Independent(
+                A2C("MlpPolicy", VecFrameStack(view, 2)) for view in views
+            ).predict(np.zeros((3, 3))),
             "a row for each of 3": lambda: Independent(agents).predict(np.zeros((4, 3))),
         }
         for message, mistake in mistakes.items():

@@ -9,9 +9,9 @@ if TYPE_CHECKING:
     from delayed_wrappers.replay.prioritized import Prioritized as Prioritized
     from delayed_wrappers.sb3.callback import CreditCallback as CreditCallback
     from delayed_wrappers.sb3.extractors import GridExtractor as GridExtractor
+    from delayed_wrappers.sb3.independent.team import Independent as Independent
+    from delayed_wrappers.sb3.independent.views import agent_views as agent_views
     from delayed_wrappers.sb3.vec_env import make_vec_env as make_vec_env
-    from delayed_wrappers.teams.independent import Independent as Independent
-    from delayed_wrappers.teams.views import agent_views as agent_views
     from delayed_wrappers.wrappers import *  # noqa: F403
 
 # Each name is imported when it is first used, so that `NStepBuffer` needs neither SB3 nor torch.
@@ -19,7 +19,7 @@ _MODULES = {
     "CreditCallback": "sb3.callback",
     "CreditWrapper": "wrappers",
     "GridExtractor": "sb3.extractors",
-    "Independent": "teams.independent",
+    "Independent": "sb3.independent.team",
     "NStepBuffer": "replay.buffer",
     "NStepWrapper": "wrappers",
     "Prioritized": "replay.prioritized",
@@ -28,7 +28,7 @@ _MODULES = {
     "RewardBackpropWrapper": "wrappers",
     "STASWrapper": "wrappers",
     "TRTWrapper": "wrappers",
-    "agent_views": "teams.views",
+    "agent_views": "sb3.independent.views",
     "load": "wrappers",
     "make_vec_env": "sb3.vec_env",
     "wrap": "wrappers",

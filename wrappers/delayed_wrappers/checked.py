@@ -47,7 +47,7 @@ def check_length(max_length: int, length: int) -> None:
 
 
 def never_ready(method: CreditMethod) -> str:
-    return f"The agent made no update: {type(method).__name__} is still warming up."
+    return f"The agent made no update: {type(method).__name__} is still warming up on its returns."
 
 
 def team_size(method: CreditMethod) -> int:

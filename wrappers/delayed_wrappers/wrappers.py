@@ -13,9 +13,9 @@ from delayed_plugins.stacks import option_key
 from delayed_wrappers.checked import team_size
 from delayed_wrappers.sb3.attachment import STALENESS, MethodChoice
 from delayed_wrappers.sb3.callback import CreditCallback
+from delayed_wrappers.sb3.independent.team import Independent
 from delayed_wrappers.sb3.layers import Layer
 from delayed_wrappers.sb3.saving import File, Saved, holds_team, read_saved
-from delayed_wrappers.teams.independent import Independent
 
 
 class CreditWrapper:

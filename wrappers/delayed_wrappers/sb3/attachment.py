@@ -19,11 +19,11 @@ from delayed_plugins import (
     split_options,
     stack_names,
 )
+from delayed_wrappers.sb3.independent.team import Independent, learners_of
 from delayed_wrappers.sb3.layers import Layer, Method, window_of
+from delayed_wrappers.sb3.per_agent import team_of
 from delayed_wrappers.sb3.policy_view import policy_view
 from delayed_wrappers.teams.by_slot import stand_in
-from delayed_wrappers.teams.independent import Independent, learners_of
-from delayed_wrappers.teams.per_agent import team_of
 from delayed_wrappers.teams.shares import OneEach, Pool, Share
 
 ALREADY_TRAINING = "This agent is already training with a method. To use two, stack their wrappers."

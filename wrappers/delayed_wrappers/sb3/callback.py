@@ -14,10 +14,10 @@ from delayed_wrappers.sb3.attachment import (
     build_layers,
     check_team_size,
 )
+from delayed_wrappers.sb3.independent.team import Independent
 from delayed_wrappers.sb3.layers import Layer, Method
 from delayed_wrappers.sb3.on_policy import CreditAdapter, OnPolicyAdapter
 from delayed_wrappers.sb3.saving import Saver
-from delayed_wrappers.teams.independent import Independent
 
 
 class Adapter(Protocol):

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 
 from delayed_wrappers.arrays import Arrays, nest, part_of
+from delayed_wrappers.sb3.independent.team import learners_of
+from delayed_wrappers.sb3.per_agent import team_of
 from delayed_wrappers.sb3.vec_env import BatchVecEnv
-from delayed_wrappers.teams.independent import learners_of
-from delayed_wrappers.teams.per_agent import team_of
 
 
 def take_snapshot(agent: Any, envs: Any) -> Arrays:

@@ -18,8 +18,8 @@ from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 
 from delayed_plugins import ENVS, check_range
+from delayed_wrappers.sb3.per_agent import PerAgentVecEnv
 from delayed_wrappers.teams.joint import as_gymnasium, parallel_maker
-from delayed_wrappers.teams.per_agent import PerAgentVecEnv
 
 MAX_LOOPED_ENVS = 10_000
 

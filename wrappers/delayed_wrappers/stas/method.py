@@ -72,11 +72,11 @@ class STAS(CreditMethod):
     round_episodes: int = 1
     """The model trains once this many new episodes have come."""
     warmup_episodes: int = 16
-    """The learner makes no update until this many have ended."""
+    """The learner makes no update until this many have ended, and the model has trained."""
     focus: bool = True
     """Half of the replay's draws favour unusual returns, and weights undo that."""
     replay_episodes: int = 20_000
-    replay_megabytes: float = 512.0
+    replay_megabytes: float = 256.0
 
     causal = True
     for_teams = True
@@ -112,7 +112,8 @@ class STAS(CreditMethod):
 
     @property
     def is_ready(self) -> bool:
-        return self._seen >= self.warmup_episodes
+        has_trained = bool(self._optimizer.state)  # which takes two different returns
+        return has_trained and self._seen >= self.warmup_episodes
 
     def fit(self, episodes: Episodes) -> Mapping[str, float]:
         tracks = tracks_of(self.setting, episodes)

@@ -1,1 +1,1 @@
-"""Several agents on SB3: a slot for each, a learner for each, and credit that sees them all."""
+"""What teams need of no learner: joint views, padding, and credit that sees all the agents."""

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
+from gymnasium.spaces import flatdim
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
@@ -17,12 +18,18 @@ from stable_baselines3.common.utils import configure_logger
 from stable_baselines3.common.vec_env import VecEnv
 
 from delayed_plugins import map_observations
+from delayed_wrappers.sb3.independent.files import read_team, write_team
+from delayed_wrappers.sb3.independent.relay import Prefixed, Relay, TeamEvents
+from delayed_wrappers.sb3.independent.views import (
+    AgentView,
+    Stage,
+    agent_rows,
+    agent_views,
+    slot_rows,
+)
 from delayed_wrappers.sb3.saving import File
-from delayed_wrappers.teams.files import read_team, write_team
 from delayed_wrappers.teams.lockstep import run_in_lockstep
 from delayed_wrappers.teams.padding import Padding
-from delayed_wrappers.teams.relay import Prefixed, Relay, TeamEvents
-from delayed_wrappers.teams.views import AgentView, Stage, agent_rows, agent_views, slot_rows
 
 # Training ends when all rollouts do, which may take this many times the longest of them.
 MAX_PERIOD_RATIO = 16
@@ -141,6 +148,11 @@ class Independent:
         if isinstance(observation, Mapping) and observation.keys() <= set(self.names):
             chosen = {name: choose(self.names.index(name), o) for name, o in observation.items()}
             return {name: action[()] for name, action in chosen.items()}, states
+        if self.stage and any(map(_is_reshaped, self.agents)):
+            raise ValueError(
+                "A wrapper reshapes what a learner sees, and predict cannot repeat that. "
+                "Pass a dict by agent of the reshaped observations."
+            )
         map_observations(partial(_check_slots, count), observation)
         by_agent = [choose(i, agent_rows(self.observations, i, observation)) for i in range(count)]
         return slot_rows(self.actions, by_agent), states
@@ -253,6 +265,12 @@ def _period(agents: Sequence[Any]) -> int:
             "Choose values of n_steps and train_freq that divide one another."
         )
     return period
+
+
+def _is_reshaped(agent: Any) -> bool:
+    """Beyond the order of a picture's axes, which SB3's `predict` minds itself."""
+    spaces = agent.observation_space, agent.env.unwrapped.observation_space
+    return flatdim(spaces[0]) != flatdim(spaces[1])
 
 
 def _check_slots(count: int, observations: np.ndarray) -> None:

@@ -10,9 +10,9 @@ from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 
 from delayed_plugins import map_observations
+from delayed_wrappers.sb3.per_agent import team_of
 from delayed_wrappers.teams.lockstep import meet
 from delayed_wrappers.teams.padding import Padding
-from delayed_wrappers.teams.per_agent import team_of
 
 LAST = "terminal_observation"
 

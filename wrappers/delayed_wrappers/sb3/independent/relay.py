@@ -5,8 +5,8 @@ from typing import Any
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import KVWriter, Logger
 
+from delayed_wrappers.sb3.independent.views import Stage
 from delayed_wrappers.teams.lockstep import meet
-from delayed_wrappers.teams.views import Stage
 
 
 class TeamEvents:

@@ -1,0 +1,1 @@
+"""One SB3 learner for each agent of a team."""
