@@ -11,6 +11,8 @@ from gymnasium.vector.utils import batch_space
 from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils import BaseParallelWrapper
 
+from delayed_envs.core.cuts import CutWatch
+
 CLOCK_KEY = "elapsed"
 # With no known time limit the clock is t / (t + this): bounded, yet different at every step.
 HALF_CLOCK_STEPS = 100
@@ -40,12 +42,14 @@ class DelayReward(gym.Wrapper, gym.utils.RecordConstructorArgs):
         self._ledger = _Ledger((), every)
         self._clock = _Clock(env.observation_space, _time_limit(env))
         self.observation_space = self._clock.space
-        self._last_cut = 0
+        self._cuts = CutWatch(
+            "Put DelayReward outside the time limit: DelayReward(TimeLimit(env, steps))."
+        )
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
-        self._warn_if_cut_from_outside()
+        self._cuts.on_reset(int(self._ledger.steps) if self._ledger.owed else 0)
         obs, info = self.env.reset(seed=seed, options=options)
         self._ledger.clear(True)
         return self._clock.add(obs, self._ledger.steps), info
@@ -56,16 +60,6 @@ class DelayReward(gym.Wrapper, gym.utils.RecordConstructorArgs):
         paid = float(self._ledger.record(float(reward), ended))
         info = info | {"dense_reward": float(reward)}
         return self._clock.add(obs, self._ledger.steps), paid, ended, False, info
-
-    def _warn_if_cut_from_outside(self) -> None:
-        """A wrapper cannot see those around it, but their time limit cuts at one step twice."""
-        cut = int(self._ledger.steps) if self._ledger.owed else 0
-        if cut > 1 and cut == self._last_cut:
-            gym.logger.warn(
-                f"Episodes are being reset after {cut} steps with their reward unpaid. "
-                "Put DelayReward outside the time limit: DelayReward(TimeLimit(env, steps))."
-            )
-        self._last_cut = cut
 
 
 class VectorDelayReward(VectorWrapper):

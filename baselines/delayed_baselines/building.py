@@ -12,12 +12,12 @@ from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from delayed_baselines.config import RunConfig
 from delayed_baselines.devices import MIN_ENVS_FOR_GPU, choose_device
-from delayed_baselines.tasks import agents_of, is_bare_task, make_env, task_of
+from delayed_baselines.tasks import is_bare_task, make_env, task_of
 from delayed_plugins import LEARNERS, Learner, check_options, check_range, unknown_name
 from delayed_wrappers import GridExtractor, Independent, agent_views, load, make_vec_env, wrap
 from delayed_wrappers.sb3.device_buffer import use_device_buffer
 from delayed_wrappers.sb3.independent.team import learners_of
-from delayed_wrappers.sb3.per_agent import PerAgentVecEnv
+from delayed_wrappers.sb3.per_agent import PerAgentVecEnv, agents_of
 from delayed_wrappers.sb3.saving import File
 
 # Ranges that SB3 leaves unchecked.

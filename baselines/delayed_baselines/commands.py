@@ -55,7 +55,7 @@ def train(
     env: Annotated[str, arg(metavar="ENV")],
     /,
     algo: str = "ppo",
-    method: str = "trt",
+    method: str | None = None,
     steps: OptionalInteger = None,
     seed: Integer = 0,
     out: Path | None = None,
@@ -84,6 +84,7 @@ def train(
         env: A Gymnasium or PettingZoo id, module:id to import a module first, or module:function.
         algo: A learner from `list`.
         method: A method from `list`, or a stack such as trt+n-step; none is the plain learner.
+            By default trt, or stas on our team tasks.
         steps: Frames to train for, over all environments. A whole team's step is one frame.
         seed: Seeds the learner, the method and the environments.
         out: The new folder. By default, the next free one under runs/.

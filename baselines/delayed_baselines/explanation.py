@@ -18,8 +18,9 @@ from delayed_baselines.film import Film, save_gif
 from delayed_baselines.folders import write_csv
 from delayed_baselines.plots import save_figure
 from delayed_baselines.runs import Run
-from delayed_baselines.tasks import agents_of, make_env, task_of
+from delayed_baselines.tasks import make_env, task_of
 from delayed_plugins.stacks import is_replay_method, stack_names
+from delayed_wrappers.sb3.per_agent import agents_of
 
 KEY_FRAMES, MAX_LEGEND = 5, 20
 CREDIT_COLOUR, REWARD_COLOUR = "tab:blue", "tab:orange"
@@ -113,6 +114,8 @@ def _figure(explanation: Explanation) -> Figure:
         title = f"Step {step}: credit {credit:+.2f}\n{textwrap.shorten(action, 26)}"
         axes[name].set_title(title, fontsize=10, parse_math=False)
         axes[name].set_axis_off()
+    if explanation.agents:
+        figure.suptitle(f"The team's true return: {explanation.rewards.sum():.2f}", fontsize=11)
     _plot_credit(axes["credit"], explanation)
     for name, values in explanation.evidence.items():
         _plot_evidence(axes[name], name, values)

@@ -13,9 +13,10 @@ from delayed_baselines.evaluation import play_episode
 from delayed_baselines.explanation import animation, explain, has_credit
 from delayed_baselines.metrics import episode_result
 from delayed_baselines.runs import Run
-from delayed_baselines.tasks import agents_of, make_env
+from delayed_baselines.tasks import make_env
 from delayed_envs.core.screen import Screen
 from delayed_envs.core.single import TaskEnv
+from delayed_wrappers.sb3.per_agent import agents_of
 
 WATCH_FPS, KEYBOARD_FPS = 12, 60
 

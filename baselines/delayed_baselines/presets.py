@@ -7,9 +7,10 @@ from importlib.resources import files
 from typing import Any
 
 from delayed_baselines.config import RunConfig, overlay
-from delayed_baselines.tasks import agents_of, make_env
+from delayed_baselines.tasks import make_env
 from delayed_plugins import LEARNERS, split_options, stack_names
 from delayed_plugins.stacks import is_replay_method, option_key
+from delayed_wrappers.sb3.per_agent import agents_of
 
 MAX_ROLLOUT_STEPS = 2048
 
@@ -17,25 +18,26 @@ MAX_ROLLOUT_STEPS = 2048
 def configure(
     env: str,
     algo: str = "ppo",
-    method: str = "trt",
+    method: str | None = None,
     large_batch: bool = False,
     preset: bool = True,
     **choices: Any,
 ) -> RunConfig:
     """The preset for a task, learner and method, under `choices`: `RunConfig`'s other fields.
 
-    A choice of None is no choice. A task with no preset gets the learner's own defaults, and
-    so does any with `preset` false.
+    A choice of None is no choice, and the default method is the task's, or else TRT. A task with
+    no preset gets the learner's own defaults, and so does any with `preset` false.
 
     >>> config = configure("KeyGifts-v0", env_kwargs={"delay": 200}, algo_kwargs={"gamma": 0.9})
     >>> config.algo_kwargs["n_steps"], config.algo_kwargs["gamma"], config.solved
     (300, 0.9, 18.0)
     """
     LEARNERS.load(algo)
-    names = stack_names(method)
+    name = env.rpartition(":")[2]
+    names = stack_names(method if method is not None else _task_table(name).get("method", "trt"))
     method = "+".join(names)
     choices = {name: value for name, value in choices.items() if value is not None}
-    base = _preset(env.rpartition(":")[2], algo if preset else "", names, large_batch)
+    base = _preset(name, algo if preset else "", names, large_batch)
     choices["method_kwargs"] = _method_options(
         names, base.pop("method_kwargs"), choices.get("method_kwargs", {})
     )
@@ -52,7 +54,11 @@ def configure(
     if minibatches and isinstance(n_steps, int):
         derived["batch_size"] = batch_size(n_steps, config.n_envs * slots, minibatches)
     solved = choices.get("solved", _threshold(config, task.spec, base.get("score")))
-    return replace(config, algo_kwargs=derived | config.algo_kwargs, solved=solved)
+    portable = getattr(getattr(task.unwrapped, "task", None), "portable_options", {})
+    options = {key: portable.get(key, value) for key, value in config.env_kwargs.items()}
+    return replace(
+        config, env_kwargs=options, algo_kwargs=derived | config.algo_kwargs, solved=solved
+    )
 
 
 def batch_size(n_steps: int, n_envs: int, minibatches: int) -> int:
@@ -60,14 +66,19 @@ def batch_size(n_steps: int, n_envs: int, minibatches: int) -> int:
     return max(2, -(-n_steps * n_envs // minibatches))
 
 
+def _task_table(name: str) -> dict[str, Any]:
+    tables = tomllib.loads(files(__package__).joinpath("presets.toml").read_text("utf-8"))
+    own = tables.get(name, {})
+    return overlay(tables.get(own.pop("like", None), {}), own)
+
+
 def _preset(env: str, algo: str, names: list[str], large_batch: bool) -> dict[str, Any]:
     """The task's settings, under the learner's for the credit method and each replay method.
 
     Its `method_kwargs` is a list, with each method's own.
     """
-    tables = tomllib.loads(files(__package__).joinpath("presets.toml").read_text("utf-8"))
-    large, task = tables["large-batch"], tables.get(env, {})
-    task = overlay(tables.get(task.pop("like", None), {}), task)
+    large, task = _task_table("large-batch"), _task_table(env)
+    task.pop("method", None)
     methods = task.pop("learners", {}).get(algo, {})
     samplers = sorted(name for name in names if is_replay_method(name))
     credit = "none" if names[0] in samplers else names[0]

@@ -6,12 +6,12 @@ from typing import Any
 
 import gymnasium as gym
 from pettingzoo import AECEnv, ParallelEnv, parallel_registry
-from stable_baselines3.common.vec_env import VecEnv
 
 from delayed_baselines.config import RunConfig
 from delayed_envs import DelayReward, ParallelDelayReward, Task
-from delayed_envs.core.single import TaskEnv
+from delayed_envs.core.single import TaskEnv, TeamEnv
 from delayed_plugins import unknown_name
+from delayed_wrappers.sb3.per_agent import agents_of
 from delayed_wrappers.teams.joint import as_gymnasium, parallel_maker
 
 
@@ -27,6 +27,12 @@ def make_env(config: RunConfig, render_mode: str | None = None) -> gym.Env:
         env = _built(name, _imported(name), env, **options)
     if not isinstance(env, gym.Env):
         return as_gymnasium(ParallelDelayReward(env) if config.delay_reward else env)
+    if isinstance(inner := env.unwrapped, TeamEnv) and not inner.task.dense:
+        limit = env.spec and env.spec.max_episode_steps
+        if limit and limit < inner.max_steps:
+            raise ValueError(
+                f"A time limit of {limit} would end {config.env} unpaid: set max_steps."
+            )
     if config.delay_reward and agents_of(env):
         raise ValueError(
             f"{config.env} pays at the end unless dense is set: leave out delay_reward."
@@ -34,12 +40,6 @@ def make_env(config: RunConfig, render_mode: str | None = None) -> gym.Env:
     if isinstance(env.observation_space, gym.spaces.Tuple):  # which SB3 cannot read
         env = gym.wrappers.FlattenObservation(env)
     return DelayReward(env) if config.delay_reward else env
-
-
-def agents_of(env: gym.Env | VecEnv) -> tuple[Any, ...]:
-    """A team's names, or none."""
-    metadata = env.get_attr("metadata", 0)[0] if isinstance(env, VecEnv) else env.metadata
-    return metadata.get("agents", ())
 
 
 def task_of(config: RunConfig) -> Task | None:
@@ -89,6 +89,8 @@ def _imported(path: str) -> Any:
 
 
 def _built(name: str, maker: Any, /, *args: Any, **options: Any) -> Any:
+    if hasattr(maker, "parallel_env") and not callable(maker):
+        raise ValueError(f"{name} is a module. Write {maker.__name__}:parallel_env.")
     try:
         env = maker(*args, **options)
     except (TypeError, ImportError) as error:

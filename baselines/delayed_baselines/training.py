@@ -25,9 +25,9 @@ from delayed_baselines.events import write_events
 from delayed_baselines.folders import Status, write_csv, write_json
 from delayed_baselines.metrics import LearningCurve, check_score
 from delayed_baselines.reward_scale import restore_reward_scale, reward_scale
-from delayed_baselines.tasks import agents_of
 from delayed_plugins import check_range
 from delayed_plugins.files import is_out_of_space, write_atomically
+from delayed_wrappers.sb3.per_agent import agents_of
 from delayed_wrappers.sb3.probe import q_values
 from delayed_wrappers.sb3.snapshot import environment_state, restore_snapshot, take_snapshot
 

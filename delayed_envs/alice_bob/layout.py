@@ -24,6 +24,7 @@ class Layout:
     width: int
     starts: np.ndarray
     keys: np.ndarray
+    text: str
 
 
 def read_layout(source: str | os.PathLike[str], max_steps: int) -> Layout:
@@ -39,7 +40,7 @@ def read_layout(source: str | os.PathLike[str], max_steps: int) -> Layout:
     cells["slot"] = np.cumsum(cells["lock"] != kernel.WALL_LOCK) - 1
     cells["is_treasure"] = [symbol == TREASURE for symbol in symbols]
     starts, keys = (np.array([symbols.index(s) for s in each], int) for each in (STARTS, letters))
-    layout = Layout(cells, width, starts, keys)
+    layout = Layout(cells, width, starts, keys, "".join(f"{row}\n" for row in rows))
     cells["is_room"] = _rooms(layout)
     if (fewest := _fewest_steps(layout)) > max_steps:
         raise ValueError(f"This map takes {fewest} steps or more, and max_steps is {max_steps}.")
@@ -48,7 +49,9 @@ def read_layout(source: str | os.PathLike[str], max_steps: int) -> Layout:
 
 def _text(source: object) -> str:
     if not isinstance(source, str | os.PathLike):
-        raise ValueError(f"layout must be a text map, a name or a path, got {source!r}.")
+        raise ValueError(
+            f"layout must be a text map in one string, a name or a path, got {source!r}."
+        )
     if isinstance(source, str) and "\n" in source:
         return source
     path = SHIPPED.get(str(source).lower(), Path(source).expanduser())

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from delayed_envs.alice_bob import kernel
-from delayed_envs.alice_bob.layout import Layout, read_layout
+from delayed_envs.alice_bob.layout import SHIPPED, Layout, read_layout
 from delayed_envs.core.team import MAX_STEPS, TeamTask
 from delayed_plugins import check_range
 
@@ -58,6 +58,8 @@ class AliceBob(TeamTask):
         check_range("max_steps", max_steps, 1, MAX_STEPS)
         self.max_steps, self.obs_mode, self.dense = max_steps, obs_mode, dense
         self.layout = read_layout(layout, max_steps)
+        if str(layout).lower() not in SHIPPED:
+            self.portable_options = {"layout": self.layout.text}
         seen = _flat_space(self.layout) if obs_mode == "flat" else _raw_space(self.layout)
         super().__init__(num_envs, ("bob", "alice"), seen, spaces.Discrete(4))
         self.states = np.zeros(num_envs, kernel.STATE)

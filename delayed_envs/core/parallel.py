@@ -41,6 +41,8 @@ class TaskParallelEnv(ParallelEnv):
             chosen = [actions[agent] for agent in agents]
         except KeyError as error:
             raise ValueError(f"Every agent needs an action, and {error} has none.") from None
+        except (TypeError, IndexError):
+            raise TypeError(f"Give a dict of actions by agent, not {actions!r}.") from None
         observations, reward, ended, _, info = self.joint.step(chosen)
         if ended:
             self.agents = []

@@ -5,6 +5,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from delayed_envs.core.cuts import CutWatch
 from delayed_envs.core.screen import RENDER_MODES, Screen
 from delayed_envs.core.task import Task
 from delayed_envs.core.team import TeamTask
@@ -72,6 +73,19 @@ class TeamEnv(TaskEnv):
     def __init__(self, task: TeamTask, render_mode: str | None = None) -> None:
         super().__init__(task, render_mode)
         self.metadata["agents"], self.state_space = task.agents, task.state_space
+        self._cuts, self._unpaid_steps = CutWatch("Set max_steps in place of a TimeLimit."), 0
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        self._cuts.on_reset(self._unpaid_steps)
+        self._unpaid_steps = 0
+        return super().reset(seed=seed, options=options)
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        outcome = super().step(action)
+        self._unpaid_steps = 0 if outcome[2] or self.task.dense else self._unpaid_steps + 1
+        return outcome
 
     def state(self) -> np.ndarray:
         return self.task.state()[0]

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, ClassVar
 
 import gymnasium as gym
@@ -27,6 +28,8 @@ class Task(ABC):
     """The action of each pygame key name, for play by keyboard."""
     state_arrays: ClassVar[Sequence[str]] = ()
     """The attributes that, with `streams`, hold all the state. A checkpoint saves them."""
+    portable_options: Mapping[str, Any] = MappingProxyType({})
+    """In place of options that name files, what a run should record so as to outlive them."""
 
     def __init__(self, num_envs: int) -> None:
         check_range("num_envs", num_envs, 1, MAX_ENVS)

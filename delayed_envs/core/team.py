@@ -18,6 +18,9 @@ class TeamTask(Task):
     `rewards` stays one number an episode: the team's. `action_names` and `keys` are one agent's.
     """
 
+    dense = False
+    """Each step pays its own reward. Otherwise the last pays them all."""
+
     def __init__(
         self, num_envs: int, agents: Sequence[str], observations: spaces.Box, actions: spaces.Space
     ) -> None:

@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
@@ -41,7 +42,7 @@ class Particles(TeamTask):
             strengths if continuous_actions else spaces.Discrete(kernel.ACTIONS),
         )
         self.rules, self.bodies = rules, np.array(bodies, kernel.BODY)
-        self.policy = read_policy("random")
+        self.dense, self.policy = bool(rules["dense"].item()), read_policy("random")
         self.states = np.zeros(num_envs, kernel.STATE)
         self.motion = np.zeros((num_envs, len(bodies), 4))
         self.prey_actions = np.zeros((num_envs, n_prey), np.int8)
@@ -174,6 +175,8 @@ class EpisodicTag(Particles):
         rules = _rules(n_agents, n_prey, max_steps, dense, clock)
         super().__init__(num_envs, rules, bodies, continuous_actions)
         self.policy = read_policy(prey)
+        if prey not in ("trained", "random"):
+            self.portable_options = {"prey": str(Path(prey).resolve())}
 
     def summary(self) -> dict[str, np.ndarray]:
         return super().summary() | {"prey_return": self.states["prey_score"] / self.rules["n_prey"]}

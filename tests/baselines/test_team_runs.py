@@ -90,6 +90,15 @@ def test_each_learners_replay_is_resumed(tmp_path):
     assert training.train(config, tmp_path, resume=True)[1]["final"]["episodes"] == 10
 
 
+def test_a_run_outlives_its_map_file(tmp_path):
+    (tmp_path / "map.txt").write_text("P,Q,T\n")
+    assert cli(f"train AliceBob-v0 --env-kwargs layout=map.txt {SMALL} --out run") == 0
+    (tmp_path / "map.txt").unlink()
+    config = Run.open(tmp_path / "run").config
+    assert (config.method, config.env_kwargs) == ("stas", {"layout": "PQT\n"})
+    assert cli("eval run --episodes 2") == 0
+
+
 def test_the_keyboard_moves_each_agent_in_turn(capsys):
     names = [pygame.K_RIGHT, pygame.K_LEFT, pygame.K_UP, pygame.K_DOWN]
     moves = [[0, 2, 3, 3, 3, 3, 1, 0, 0, 0, 0, 0], [1, 1, 3, 3, 0, 0, 1, 3, 3, 0, 3, 3]]
@@ -105,6 +114,8 @@ def test_the_keyboard_moves_each_agent_in_turn(capsys):
         ("KeyGifts-v0 --independent", "is for teams"),
         ("AliceBob-v0 --delay-reward", "pays at the end"),
         ("mpe2:mpe2/simple_tag-v4", "Did you mean mpe/simple_tag-v4"),
+        ("mpe2:simple_tag_v4", "Write mpe2.simple_tag_v4:parallel_env"),
+        ("AliceBob-v0 --wrapper gymnasium.wrappers:TimeLimit max_episode_steps=9", "unpaid"),
         ("mpe2.simple_tag_v4:env", "take turns"),
     ],
 )

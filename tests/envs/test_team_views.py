@@ -117,3 +117,11 @@ def test_an_agent_that_leaves_early_or_joins_late_is_paid_its_own_sum():
     while env.agents:
         paid.append(env.step(dict.fromkeys(env.agents, 1))[1])
     assert paid == [{"first": 0}, {"first": 2, "second": 0}, {"second": 0}, {"second": 30}]
+
+
+def test_a_time_limit_that_leaves_episodes_unpaid_is_noticed():
+    env = gym.make("EpisodicSpread-v0", max_episode_steps=3)
+    with pytest.warns(UserWarning, match="after 3 steps with their reward unpaid"):
+        for _ in range(3):
+            env.reset()
+            assert [env.step(np.zeros(3, int))[1] for _ in range(3)] == [0] * 3

@@ -229,7 +229,7 @@ def test_opponents_are_refused_as_a_team():
             return seen, rewards | {"hand_2": -rewards["hand_2"]}, *rest
 
     agent = STASWrapper(build(A2C, make_vec_env(Duel, 8, per_agent=True), False))
-    with pytest.raises(ValueError, match="Agents 0 and 2 are opponents"):
+    with pytest.raises(ValueError, match="Agents 0 and 2, counting from 0, are opponents"):
         agent.learn(2000)
 
 
@@ -250,6 +250,7 @@ def test_unequal_spaces_train_under_stas(continuous, independent):
         assert all(actions[name] in env.action_space(name) for name in env.possible_agents)
 
 
+@pytest.mark.filterwarnings("ignore:.*still warming up")  # its returns never differ
 def test_absent_agents_see_zeros_and_keep_their_slots():
     envs = make_vec_env(Relay, per_agent=True)
     assert envs.reset().tolist() == [[1, 0, 0, 0, 0], [0] * 5]
@@ -349,3 +350,36 @@ def test_mistakes_are_named():
         for message, mistake in mistakes.items():
             with pytest.raises(ValueError, match=message):
                 mistake()
+
+
+def test_a_teams_settings_are_its_learners(tmp_path):
+    agent = STASWrapper(build(PPO, crews(), True))
+    agent.ent_coef = 0.5
+    assert [each.ent_coef for each in agent.agents] == [agent.ent_coef] * 3 == [0.5] * 3
+    agent.save(tmp_path / "a")
+    again = load(tmp_path / "a", learning_rate=1e-5, passes=2)
+    assert {each.learning_rate for each in again.agents} == {1e-5}
+    assert (again.method.learning_rate, again.method.passes) == (0.003, 2)
+
+
+def test_a_checkpoint_has_every_learners_normaliser_and_replay(tmp_path):
+    options = {"buffer_size": 200, "learning_starts": 10, "seed": 0}
+    team = Independent(DQN("MlpPolicy", VecNormalize(v), **options) for v in agent_views(crews()))
+    team.learn(240, CheckpointCallback(40, tmp_path, "a", save_replay_buffer=True))
+    seen = np.random.default_rng(0).uniform(0, 5, (300, 3)).astype(np.float32)
+    for env in (None, crews()):
+        again = Independent.load(tmp_path / "a_240_steps", env)
+        for first, second in zip(team.agents, again.agents, strict=True):
+            scaled = [each.get_vec_normalize_env().normalize_obs(seen) for each in (first, second)]
+            assert np.array_equal(*scaled) and not np.allclose(scaled[0], seen, atol=0.1)
+    again.load_replay_buffer(tmp_path / "a_replay_buffer_240_steps.pkl")
+    assert [set(b.observations[:30, :, 0].flat) for b in again.replay_buffer] == [{0}, {1}, {2}]
+    assert again.learn(60, reset_num_timesteps=False).num_timesteps == 312
+
+
+def test_slips_with_the_environment_are_noticed():
+    with pytest.warns(UserWarning, match="per_agent=True"):
+        STASWrapper(PPO("MlpPolicy", make_vec_env(Crew)))
+    crew = Crew()
+    with pytest.raises(ValueError, match="a new environment at every call"):
+        make_vec_env(lambda: crew, 2, per_agent=True)

@@ -13,6 +13,7 @@ from delayed_plugins.stacks import option_key
 from delayed_wrappers.checked import team_size
 from delayed_wrappers.sb3.attachment import STALENESS, MethodChoice
 from delayed_wrappers.sb3.callback import CreditCallback
+from delayed_wrappers.sb3.independent.files import read_team
 from delayed_wrappers.sb3.independent.team import Independent
 from delayed_wrappers.sb3.layers import Layer
 from delayed_wrappers.sb3.saving import File, Saved, holds_team, read_saved
@@ -196,13 +197,16 @@ def load(
     pickles: open only trusted files.
     """
     learner_name, layers = read_saved(path)
+    classes: list[Any] = []
     if holds_team(path):
+        classes = [member.learner for member in read_team(path, learner)]
         learner, kwargs = Independent, kwargs | {"learner": learner}
     learner = learner or (LEARNERS.load(learner_name) if learner_name else None)
     if learner is None:
         raise ValueError(f"The learner saved in {path} is no plugin: pass its class as learner=.")
     factories = _factories(layers, method, path)
-    changes = _take_changes(layers, kwargs, inspect.signature(learner).parameters)
+    shared = {name for each in classes or [learner] for name in inspect.signature(each).parameters}
+    changes = _take_changes(layers, kwargs, shared)
     agent: Any = learner.load(path, env=env, **kwargs)
     for layer, factory, changed in zip(layers, factories, changes, strict=True):
         agent = _wrapper(agent, factory, layer.options | changed)

@@ -1,6 +1,7 @@
 """Builds methods for an agent, or says why they do not fit it or each other."""
 
 import inspect
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -19,16 +20,16 @@ from delayed_plugins import (
     split_options,
     stack_names,
 )
+from delayed_wrappers.sb3.independent.checks import check_schedules
 from delayed_wrappers.sb3.independent.team import Independent, learners_of
 from delayed_wrappers.sb3.layers import Layer, Method, window_of
-from delayed_wrappers.sb3.per_agent import team_of
+from delayed_wrappers.sb3.per_agent import agents_of, team_of
 from delayed_wrappers.sb3.policy_view import policy_view
 from delayed_wrappers.teams.by_slot import stand_in
 from delayed_wrappers.teams.shares import OneEach, Pool, Share
 
 ALREADY_TRAINING = "This agent is already training with a method. To use two, stack their wrappers."
 STALENESS = "max_staleness"
-REPLAY_SCHEDULE = ("buffer_size", "train_freq", "learning_starts")
 
 MethodChoice = str | Callable[..., Method]
 """A plugin's name, several joined by +, or a method's class."""
@@ -70,7 +71,15 @@ def check_team_size(agent: Any, layers: Sequence[Layer]) -> None:
 
 
 def _team_size(agent: Any) -> int:
-    return team.n_agents if (team := team_of(agent.env)) else 1
+    if team := team_of(agent.env):
+        return team.n_agents
+    if agent.env and agents_of(agent.env):
+        warnings.warn(
+            "One learner drives this whole team, so credit is split over time alone. For each "
+            "agent's own, use make_vec_env(..., per_agent=True).",
+            stacklevel=1,
+        )
+    return 1
 
 
 def _factory(method: MethodChoice) -> Any:
@@ -86,7 +95,7 @@ def _build_for_team(team: Independent, method: MethodChoice, options: dict[str, 
         if isinstance(first, CreditMethod):
             first = stand_in(OneEach, first)(first.setting, own, *paddings)
         return replace(members[0], method=first, members=members)
-    _check_schedules(team.agents)
+    check_schedules(team.agents)
     layer = _build(team, method, options)
     pool = Pool(layer.scorer, *paddings)
     # Each learner draws its own batches, so they would ask about running episodes at other times.
@@ -96,18 +105,6 @@ def _build_for_team(team: Independent, method: MethodChoice, options: dict[str, 
     )
     layer.members = [Layer(share, None, {}, layer.max_staleness) for _ in team.agents]
     return layer
-
-
-def _check_schedules(agents: Sequence[Any]) -> None:
-    is_off_policy = [isinstance(agent, OffPolicyAlgorithm) for agent in agents]
-    if len(set(is_off_policy)) > 1:
-        raise ValueError(
-            "To share a method, the learners must all be on-policy, or all off-policy."
-        )
-    for name in REPLAY_SCHEDULE if is_off_policy[0] else ("n_steps",):
-        values = [getattr(agent, name) for agent in agents]
-        if any(value != values[0] for value in values):
-            raise ValueError(f"To share a method, the learners need the same {name}: got {values}.")
 
 
 def _build(agent: Any, method: MethodChoice, options: dict[str, Any]) -> Layer:

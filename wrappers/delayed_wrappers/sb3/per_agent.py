@@ -4,7 +4,7 @@ from operator import itemgetter
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
+from gymnasium import Env, spaces
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, unwrap_vec_wrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 
@@ -106,6 +106,12 @@ class PerAgentVecEnv(VecEnvWrapper):
                     own["episode"] = info["episode"] | {"r": round(total, 6)}
                 self._returns[team] = 0
         return infos
+
+
+def agents_of(env: Env | VecEnv) -> tuple[Any, ...]:
+    """A team's names, or none."""
+    metadata = env.get_attr("metadata", 0)[0] if isinstance(env, VecEnv) else env.metadata
+    return metadata.get("agents", ())
 
 
 def team_of(envs: VecEnv | None) -> PerAgentVecEnv | None:

@@ -59,7 +59,16 @@ def _joint_envs(env_id: Any, n_envs: int, seed: int | None, options: dict[str, A
         return envs
     check_range("n_envs", n_envs, 1, MAX_LOOPED_ENVS)
     maker = env_id if callable(env_id) else parallel_maker(env_id) or partial(gym.make, env_id)
-    return env_util.make_vec_env(lambda: as_gymnasium(maker(**options)), n_envs, seed)
+    made: dict[int, Any] = {}
+
+    def make() -> gym.Env:
+        env = maker(**options)
+        if id(env) in made:  # SB3's own check would not see through a joint view
+            raise ValueError("The function must make a new environment at every call.")
+        made[id(env)] = env
+        return as_gymnasium(env)
+
+    return env_util.make_vec_env(make, n_envs, seed)
 
 
 def _has_same_step_batch(env_id: str) -> bool:

@@ -100,9 +100,9 @@ class BySlot(CreditMethod):
             opposed = np.argwhere(np.corrcoef(self._returns, rowvar=False) <= OPPOSED)
         if len(opposed):
             raise ValueError(
-                f"Agents {opposed[0, 0]} and {opposed[0, 1]} are opponents: one gains when the "
-                f"other loses. {type(self).__name__} shares out one reward, so it needs a "
-                "cooperative team."
+                f"Agents {opposed[0, 0]} and {opposed[0, 1]}, counting from 0, are opponents: one "
+                f"gains when the other loses. {type(self).__name__} shares out one reward, so it "
+                "needs a cooperative team."
             )
 
 

@@ -1,27 +1,33 @@
 """One SB3 learner for each agent, behind the interface of a single learner."""
 
+import inspect
 import math
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from gymnasium.spaces import flatdim
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
-from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
-from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
-from stable_baselines3.common.type_aliases import MaybeCallback, TrainFrequencyUnit
+from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.utils import configure_logger
 from stable_baselines3.common.vec_env import VecEnv
 
 from delayed_plugins import map_observations
-from delayed_wrappers.sb3.independent.files import read_team, write_team
+from delayed_wrappers.sb3.independent.checks import (
+    check_learners,
+    check_slots,
+    common_period,
+    is_reshaped,
+    stage_of,
+)
+from delayed_wrappers.sb3.independent.files import read_team, replay_paths, write_team
+from delayed_wrappers.sb3.independent.normalizers import empty_view, rebuilt
 from delayed_wrappers.sb3.independent.relay import Prefixed, Relay, TeamEvents
 from delayed_wrappers.sb3.independent.views import (
-    AgentView,
     Stage,
     agent_rows,
     agent_views,
@@ -30,9 +36,6 @@ from delayed_wrappers.sb3.independent.views import (
 from delayed_wrappers.sb3.saving import File
 from delayed_wrappers.teams.lockstep import run_in_lockstep
 from delayed_wrappers.teams.padding import Padding
-
-# Training ends when all rollouts do, which may take this many times the longest of them.
-MAX_PERIOD_RATIO = 16
 
 
 class Independent:
@@ -49,8 +52,8 @@ class Independent:
 
     def __init__(self, agents: Iterable[Any]) -> None:
         agents = list(agents.values() if isinstance(agents, Mapping) else agents)
-        _check_learners(agents)
-        stage = _stage_of(agents)
+        check_learners(agents)
+        stage = stage_of(agents)
         self._adopt(sorted(agents, key=lambda agent: agent.env.unwrapped.index), stage.names, stage)
 
     def _adopt(self, agents: list[Any], names: Sequence[Any], stage: Stage | None) -> None:
@@ -68,9 +71,26 @@ class Independent:
     n_envs = property(lambda self: sum(agent.n_envs for agent in self.agents))
     num_timesteps = property(lambda self: sum(agent.num_timesteps for agent in self.agents))
     device = property(lambda self: self.agents[0].device)
-    gamma = property(lambda self: self.agents[0].gamma)
-    seed = property(lambda self: self.agents[0].seed)
-    verbose = property(lambda self: self.agents[0].verbose)
+
+    def __getattr__(self, name: str) -> Any:
+        """A setting that all the learners have, such as `ent_coef`: the first one's."""
+        if not all(self._have_setting(name) or [False]):
+            raise AttributeError(f"Independent has no {name!r}. Its learners are in .agents.")
+        return getattr(self.agents[0], name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """A setting goes to every learner, since on the team it would change nothing."""
+        if not any(owners := self._have_setting(name)):
+            super().__setattr__(name, value)
+        elif not all(owners):
+            raise AttributeError(f"Only some of the learners have {name}: set it through .agents.")
+        else:
+            for agent in self.agents:
+                setattr(agent, name, value)
+
+    def _have_setting(self, name: str) -> list[bool]:
+        agents = vars(self).get("agents", ())
+        return [name in _settings(agent.__class__) and hasattr(agent, name) for agent in agents]
 
     def learn(
         self,
@@ -84,7 +104,7 @@ class Independent:
         """As SB3's. `callback` is the team's: it is called once a step, with this as its model."""
         if self.stage is None:
             raise ValueError("This team has no environment: pass env= to load.")
-        period, first = _period(self.agents), self.agents[0]
+        period, first = common_period(self.agents), self.agents[0]
         each = math.ceil(total_timesteps / (period * self.n_envs)) * period * first.n_envs
         self.start_time = time.time_ns()
         self.logger = self._custom_logger or configure_logger(
@@ -148,12 +168,12 @@ class Independent:
         if isinstance(observation, Mapping) and observation.keys() <= set(self.names):
             chosen = {name: choose(self.names.index(name), o) for name, o in observation.items()}
             return {name: action[()] for name, action in chosen.items()}, states
-        if self.stage and any(map(_is_reshaped, self.agents)):
+        if self.stage and any(map(is_reshaped, self.agents)):
             raise ValueError(
                 "A wrapper reshapes what a learner sees, and predict cannot repeat that. "
                 "Pass a dict by agent of the reshaped observations."
             )
-        map_observations(partial(_check_slots, count), observation)
+        map_observations(partial(check_slots, count), observation)
         by_agent = [choose(i, agent_rows(self.observations, i, observation)) for i in range(count)]
         return slot_rows(self.actions, by_agent), states
 
@@ -171,18 +191,36 @@ class Independent:
         learner: Any = None,
         **kwargs: Any,
     ) -> Self:
-        """`env` is a per-agent `VecEnv`, or its views if they are wrapped."""
-        names, saved = read_team(path, learner)
+        """`env` is a per-agent `VecEnv`, whose views get their saved VecNormalize back, or a list
+        of views to use as they are.
+        """
+        members, is_listed = read_team(path, learner), isinstance(env, Sequence)
         views: Any = agent_views(env) if isinstance(env, VecEnv) else env
-        views = views or [None] * len(names)
-        if len(views) != len(names):
-            raise ValueError(f"{path} has {len(names)} agents, and the environment {len(views)}.")
-        agents = [
-            c.load(zip_, view, **kwargs) for (c, zip_), view in zip(saved, views, strict=True)
-        ]
+        if views and len(views) != len(members):
+            raise ValueError(f"{path} has {len(members)} agents, and the environment {len(views)}.")
+        agents = []
+        for member, view in zip(members, views or [None] * len(members), strict=True):
+            if member.normalizer and view and not is_listed:
+                view = rebuilt(member.normalizer, view)
+            agents.append(agent := member.learner.load(member.content, view, **kwargs))
+            if member.normalizer and not view:
+                agent._vec_normalize_env = rebuilt(member.normalizer, empty_view(agent))
         team = cls.__new__(cls)
-        team._adopt(agents, names, _stage_of(agents) if env else None)
+        team._adopt(agents, [member.name for member in members], stage_of(agents) if env else None)
         return team
+
+    def save_replay_buffer(self, path: str | Path) -> None:
+        """A file for each off-policy learner, with its index added to the name."""
+        for agent, own in replay_paths(self.agents, Path(path)):
+            agent.save_replay_buffer(own)
+
+    def load_replay_buffer(self, path: str | Path) -> None:
+        for agent, own in replay_paths(self.agents, Path(path)):
+            agent.load_replay_buffer(own)
+
+    @property
+    def replay_buffer(self) -> list[Any] | None:
+        return [a.replay_buffer for a in self.agents if hasattr(a, "replay_buffer")] or None
 
     def get_env(self) -> VecEnv | None:
         return self.env
@@ -222,60 +260,6 @@ def takes_masks(agent: Any) -> bool:
     return any(isinstance(learner, MaskablePPO) for learner in learners_of(agent))
 
 
-def _check_learners(agents: Sequence[Any]) -> None:
-    for agent in agents:
-        if not isinstance(agent, OnPolicyAlgorithm | OffPolicyAlgorithm):
-            raise TypeError(
-                f"Independent takes plain SB3 learners other than ARS, got {agent!r}. "
-                "A method goes around the team: NStepWrapper(Independent(agents))."
-            )
-
-
-def _stage_of(agents: Sequence[Any]) -> Stage:
-    views = [agent.env and agent.env.unwrapped for agent in agents]
-    if not views or not all(isinstance(view, AgentView) for view in views):
-        raise ValueError(
-            "Build each learner on its agent's view: "
-            'Independent(PPO("MlpPolicy", view) for view in agent_views(envs)).'
-        )
-    stage = views[0].stage
-    if any(view.stage is not stage for view in views):
-        raise ValueError("The learners' views must come from one call of agent_views.")
-    if sorted(view.index for view in views) != list(range(len(stage.names))):
-        given = [view.name for view in views]
-        raise ValueError(
-            f"Each of {list(stage.names)} needs one learner, and these are for {given}."
-        )
-    return stage
-
-
-def _period(agents: Sequence[Any]) -> int:
-    """The fewest steps after which every learner's rollout has just ended."""
-    lengths = []
-    for agent in agents:
-        if isinstance(agent, OnPolicyAlgorithm):
-            lengths.append(agent.n_steps)
-        elif agent.train_freq.unit is TrainFrequencyUnit.STEP:
-            lengths.append(agent.train_freq.frequency)
-        else:
-            raise ValueError("In a team, train_freq must count steps, not episodes.")
-    if (period := math.lcm(*lengths)) > MAX_PERIOD_RATIO * max(lengths):
-        raise ValueError(
-            f"Rollouts of {lengths} steps end together only every {period:,}. "
-            "Choose values of n_steps and train_freq that divide one another."
-        )
-    return period
-
-
-def _is_reshaped(agent: Any) -> bool:
-    """Beyond the order of a picture's axes, which SB3's `predict` minds itself."""
-    spaces = agent.observation_space, agent.env.unwrapped.observation_space
-    return flatdim(spaces[0]) != flatdim(spaces[1])
-
-
-def _check_slots(count: int, observations: np.ndarray) -> None:
-    if np.ndim(observations) == 0 or len(observations) % count:
-        raise ValueError(
-            f"Expected a row for each of {count} agents in every team, or a dict by agent, "
-            f"got shape {np.shape(observations)}."
-        )
+@cache
+def _settings(learner: type) -> set[str]:
+    return inspect.signature(learner).parameters.keys() - {"policy", "env", "device"}
