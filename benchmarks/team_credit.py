@@ -42,7 +42,7 @@ def correlation(env_id: str, n_agents: int, episodes: int, seed: int, options: d
     return np.corrcoef(method.credit(new).sum(1), new.rewards)[0, 1]
 
 
-def main(episodes: int = 2048, seeds: int = 5) -> None:
+def main(episodes: int = 1024, seeds: int = 5) -> None:
     """Print the mean and range over seeds of Pearson's r, on new episodes of random play."""
     tune_torch()
     print(f"| Task | {' | '.join(VARIANTS)} |")

@@ -65,7 +65,8 @@ def environments(peers: Path | None) -> None:
         rates.append(parallel_rate(simple_spread_v4.parallel_env(N=n), 50))
         rows[f"Spread, {n}"] = rates + ([peer_rate(peers, "jaxmarl", n)] if peers else [])
     for n, prey, obstacles in ((3, 1, 2), (6, 2, 3), (15, 5, 5)):
-        theirs = parallel_rate(simple_tag_v4.parallel_env(prey, n, obstacles), 50)
+        env = simple_tag_v4.parallel_env(num_good=prey, num_adversaries=n, num_obstacles=obstacles)
+        theirs = parallel_rate(env, 50)
         rows[f"Tag, {n}"] = [*own_rates("EpisodicTag-v0", n_agents=n), theirs]
     for name, rates in rows.items():
         print(f"| {name} | {' | '.join(f'{rate:,.0f}' for rate in rates)} |")

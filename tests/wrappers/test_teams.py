@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -383,3 +384,10 @@ def test_slips_with_the_environment_are_noticed():
     crew = Crew()
     with pytest.raises(ValueError, match="a new environment at every call"):
         make_vec_env(lambda: crew, 2, per_agent=True)
+
+
+def test_a_team_saved_in_format_1_opens_whole_and_trains_on():
+    team = load(Path(__file__).parents[1] / "stored/0.4.0/team.zip", crews())
+    assert (team.num_timesteps, team.method.state()["progress/seen"]) == (126, 10)
+    assert [round(float(a.get_vec_normalize_env().obs_rms.count)) for a in team.agents] == [44] * 3
+    assert team.learn(42, reset_num_timesteps=False).method.state()["progress/seen"] > 10
