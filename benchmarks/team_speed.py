@@ -72,14 +72,27 @@ def environments(peers: Path | None) -> None:
         print(f"| {name} | {' | '.join(f'{rate:,.0f}' for rate in rates)} |")
 
 
-def training_rate(env_id: str, method: str, episodes: int, **choices: Any) -> float:
-    """The whole loop, after one rollout that warms up: collecting, the model, credit and PPO."""
+def warmed_up(env_id: str, method: str, **choices: Any) -> Trainer:
     trainer = Trainer(configure(env_id, "ppo", method, **choices))
-    agent, curve = trainer.agent.learn(1), trainer.curve
+    trainer.agent.learn(1)
+    return trainer
+
+
+def training_rate(trainer: Trainer, episodes: int) -> float:
+    """The whole loop: collecting, the model, credit and PPO."""
+    agent, curve = trainer.agent, trainer.curve
     steps = episodes * curve.get_attr("max_steps")[0] * agent.n_envs // curve.num_envs
     before, start = curve.latest()["episodes"], time.process_time()
     agent.learn(steps, reset_num_timesteps=False)
     return (curve.latest()["episodes"] - before) / (time.process_time() - start)
+
+
+def published_rate() -> float:
+    """As the authors' code was timed: not STAS-ML, and 50 steps of 256 every 520 episodes."""
+    at_once = {"multi_layer": False, "warmup_episodes": 0, "round_episodes": 1}
+    trainer = warmed_up("AliceBob-v0", "stas-published", method_kwargs=at_once)
+    trainer.agent.method.round_episodes = 520  # now that it has trained, and PPO may too
+    return training_rate(trainer, 520)
 
 
 def training() -> None:
@@ -88,16 +101,11 @@ def training() -> None:
     tasks |= {f"Spread, {n}": ("EpisodicSpread-v0", {"n_agents": n}) for n in (3, 6, 15)}
     for name, (env_id, options) in tasks.items():
         rates = (
-            training_rate(env_id, method, 256, env_kwargs=options, independent=independent)
-            for method, independent in (("none", False), ("stas", False), ("stas", True))
+            training_rate(warmed_up(env_id, method, env_kwargs=options, independent=apart), 256)
+            for method, apart in (("none", False), ("stas", False), ("stas", True))
         )
         print(f"| {name} | {' | '.join(f'{rate:,.0f}' for rate in rates)} |", flush=True)
-    # As the authors' 5.7 was measured: STAS v1, K = 3, and 50 steps of 256 every 520 episodes.
-    timed = {"multi_layer": False, "warmup_episodes": 0, "round_episodes": 512}
-    rate = training_rate(
-        "AliceBob-v0", "stas-published", 512, env_kwargs={"obs_mode": "raw"}, method_kwargs=timed
-    )
-    print(f"Alice & Bob, stas-published at the paper's size: {rate:.1f}")
+    print(f"Alice & Bob, stas-published at the paper's size: {published_rate():.1f}")
 
 
 def main(peers: Path | None = None, tasks: bool = True, learners: bool = True) -> None:

@@ -32,7 +32,10 @@ def compare(name: str, groups: dict[str, Group], axes) -> None:
         passing = episodes[means.mean(0) >= start + 0.95 * (plain - start)]
         final, gap = finals[label], (finals[label].mean() - plain) / (dense - plain)
         cells = [f"{final.mean():.1f} ({final.min():.1f} to {final.max():.1f})"]
-        cells += [f"{passing[0]:,.0f}" if len(passing) else "never", f"{gap:.0%}"]
+        cells += [
+            f"{passing[0]:,.0f}" if len(passing) else "never",
+            f"{gap:.0%}" if dense > plain else "",
+        ]
         print(f"| {name} | {label} | {' | '.join(cells)} |")
         colour = COLOURS.get(label, "tab:orange")
         axes.plot(episodes, means.mean(0), color=colour, label=label)
