@@ -82,7 +82,7 @@ def test_stas_learns_and_scores_as_on_the_cpu(device):
         here.fit(batch)
         there.fit(batch)
     expected = here.credit(batches[-1])
-    assert expected.max() > 1
+    assert expected.max() > 0.6  # three times the tolerance
     np.testing.assert_allclose(there.credit(batches[-1]), expected, atol=0.2)
     with_dropout = STAS(replace(setting, device=device), dropout=0.5)
     assert with_dropout.fit(batches[0])["loss"] < 2
