@@ -34,10 +34,12 @@ def configure(
     """
     LEARNERS.load(algo)
     name = env.rpartition(":")[2]
-    names = stack_names(method if method is not None else _task_table(name).get("method", "trt"))
+    table, large = _tables(name)
+    default_method = table.pop("method", "trt")
+    names = stack_names(default_method if method is None else method)
     method = "+".join(names)
     choices = {name: value for name, value in choices.items() if value is not None}
-    base = _preset(name, algo if preset else "", names, large_batch)
+    base = _preset(name, table, algo if preset else "", names, large if large_batch else None)
     choices["method_kwargs"] = _method_options(
         names, base.pop("method_kwargs"), choices.get("method_kwargs", {})
     )
@@ -66,26 +68,27 @@ def batch_size(n_steps: int, n_envs: int, minibatches: int) -> int:
     return max(2, -(-n_steps * n_envs // minibatches))
 
 
-def _task_table(name: str) -> dict[str, Any]:
+def _tables(env: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The task's, over the one that it is `like`, and the large batch's."""
     tables = tomllib.loads(files(__package__).joinpath("presets.toml").read_text("utf-8"))
-    own = tables.get(name, {})
-    return overlay(tables.get(own.pop("like", None), {}), own)
+    own = tables.get(env, {})
+    return overlay(tables.get(own.pop("like", None), {}), own), tables["large-batch"]
 
 
-def _preset(env: str, algo: str, names: list[str], large_batch: bool) -> dict[str, Any]:
+def _preset(
+    env: str, task: dict[str, Any], algo: str, names: list[str], large: dict[str, Any] | None
+) -> dict[str, Any]:
     """The task's settings, under the learner's for the credit method and each replay method.
 
     Its `method_kwargs` is a list, with each method's own.
     """
-    large, task = _task_table("large-batch"), _task_table(env)
-    task.pop("method", None)
     methods = task.pop("learners", {}).get(algo, {})
     samplers = sorted(name for name in names if is_replay_method(name))
     credit = "none" if names[0] in samplers else names[0]
     base: Any = next((methods[name] for name in (credit, "trt", "none") if name in methods), {})
     preset = reduce(overlay, [task, base, *(methods.get(name, {}) for name in samplers)])
     options = [methods.get(name, {}).get("method_kwargs", {}) for name in names]
-    if large_batch:
+    if large:
         if not methods or algo not in large["learners"]:
             raise ValueError(
                 f"{env} has no large-batch form for this learner. "

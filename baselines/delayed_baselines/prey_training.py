@@ -3,6 +3,7 @@
 The network lives in the task's kernel, so a candidate is scored by playing a batch with it.
 """
 
+from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -70,7 +71,7 @@ def train_prey(out: Path, count: int, seed: int) -> None:
     if out.exists():
         raise ValueError(f"{out} exists already. Choose another name.")
     out.parent.mkdir(parents=True, exist_ok=True)
-    *_, weights = track(generations(count, seed), "Training", count, transient=True)
+    (weights,) = deque(track(generations(count, seed), "Training", count, transient=True), maxlen=1)
     write_policy(out, weights)
 
 

@@ -62,8 +62,10 @@ def build_layers(
 def check_team_size(agent: Any, layers: Sequence[Layer]) -> None:
     """Before training, which may be on another environment than the methods were built for."""
     method = layers[0].method
-    is_for_teams = isinstance(method, CreditMethod) and method.for_teams
-    if is_for_teams and (built := method.setting.n_agents) != (size := _team_size(agent)):  # type: ignore[union-attr]
+    if not (isinstance(method, CreditMethod) and method.for_teams):
+        return
+    built, size = method.setting.n_agents, _team_size(agent)
+    if built != size:
         raise ValueError(
             f"{type(method).__name__} was built for teams of {built}, and this environment has "
             f"{size}. A team's needs make_vec_env(..., per_agent=True)."
