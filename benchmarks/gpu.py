@@ -66,7 +66,8 @@ def main(seconds: float = 8) -> None:
         config = configure(task, algo, method, is_large, device="auto")
         for device in devices:
             agent = Trainer(replace(config, device=device)).agent
-            found, auto = rate(agent, seconds), choose_device(config, agent.observation_space)
+            found = rate(agent, seconds) * config.n_envs / agent.n_envs  # a team's step is a frame
+            auto = choose_device(config, agent.observation_space)
             label = f"{task}, {algo}, {method}{', large batch' * is_large} | {device}"
             print(f"| {label} | {found:,.0f} | {found / best:.1f} | {auto} |", flush=True)
 
