@@ -132,4 +132,5 @@ def _policy_name(chosen: str | None, learner: Any, space: gym.Space) -> str:
         return chosen
     is_dict = isinstance(space, gym.spaces.Dict)
     prefix = "MultiInput" if is_dict else "Cnn" if is_image_space(space) else "Mlp"
-    return next((name for name in names if name.startswith(prefix)), f"{prefix}Policy")
+    fitting = [name for name in names if name.startswith(prefix)]
+    return next(iter(fitting or names), f"{prefix}Policy")

@@ -32,10 +32,11 @@ def configure(
     >>> config.algo_kwargs["n_steps"], config.algo_kwargs["gamma"], config.solved
     (300, 0.9, 18.0)
     """
-    LEARNERS.load(algo)
+    takes_methods = getattr(LEARNERS.load(algo), "takes_methods", True)
     name = env.rpartition(":")[2]
     table, large = _tables(name)
-    default_method = table.pop("method", "trt")
+    task_method = table.pop("method", "trt")
+    default_method = task_method if takes_methods else "none"
     names = stack_names(default_method if method is None else method)
     method = "+".join(names)
     choices = {name: value for name, value in choices.items() if value is not None}

@@ -72,7 +72,7 @@ class TeamEnv(TaskEnv):
 
     def __init__(self, task: TeamTask, render_mode: str | None = None) -> None:
         super().__init__(task, render_mode)
-        self.metadata["agents"], self.state_space = task.agents, task.state_space
+        self.metadata, self.state_space = self.metadata | task.metadata, task.state_space
         self._cuts, self._unpaid_steps = CutWatch("Set max_steps in place of a TimeLimit."), 0
 
     def reset(

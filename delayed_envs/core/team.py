@@ -36,7 +36,13 @@ class TeamTask(Task):
             )
         joint: Any = batch_space(observations, len(agents))
         self.observation_space, self.action_space = joint, batch_space(actions, len(agents))
-        self.state_space = spaces.flatten_space(joint)
+        self.state_space = self._all_observed = spaces.flatten_space(joint)
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """What each view tells learners. A state of a task's own has a `state_space` of its own."""
+        is_observed = self.state_space is self._all_observed
+        return {"agents": self.agents, "state_is_observations": is_observed}
 
     def state(self) -> np.ndarray:
         """(num_envs, size) the global state, for a central critic: all observations end to end."""

@@ -146,7 +146,7 @@ class TeamVectorEnv(TaskVectorEnv):
         self, task: TeamTask, autoreset_mode: AutoresetMode, render_mode: str | None = None
     ) -> None:
         super().__init__(task, autoreset_mode, render_mode)
-        self.metadata["agents"], self.state_space = task.agents, task.state_space
+        self.metadata, self.state_space = self.metadata | task.metadata, task.state_space
 
     def state(self) -> np.ndarray:
         """(num_envs, size), each row in `state_space`."""

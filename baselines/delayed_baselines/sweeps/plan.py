@@ -39,7 +39,9 @@ Arm = list[Candidate]
 def plan(sweep: Sweep) -> list[Arm]:
     """Every arm, tasks first."""
     cells, total = [], 0
-    for entries in itertools.product(sweep.envs, sweep.algos, sweep.methods):
+    learners = [(algo, method) for algo in sweep.algos for method in algo.methods or sweep.methods]
+    for env, (algo, method) in itertools.product(sweep.envs, learners):
+        entries = env, algo, method
         layer = _merged(sweep, *entries)
         candidates = min(_size(_of_kind(layer, "tune")), sweep.candidates)
         tuning_runs = candidates * len(sweep.tuning_seeds) if candidates > 1 else 0
@@ -49,7 +51,7 @@ def plan(sweep: Sweep) -> list[Arm]:
         if tuning_runs and (shared := set(sweep.seeds) & set(sweep.tuning_seeds)):
             raise ValueError(f"Seed {min(shared)} is also a tuning seed, which would flatter it.")
         cells.append((entries, layer))
-    if _has_method_options(sweep.layer) and all(m.name == "none" for m in sweep.methods):
+    if _has_method_options(sweep.layer) and all(m.name == "none" for _, m in learners):
         raise ValueError("method_kwargs is set, but the only method is none, which takes none.")
     arms = [arm for entries, layer in cells for arm in _arms(*entries, layer, sweep.candidates)]
     _check_folders(arms)

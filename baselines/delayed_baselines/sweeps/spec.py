@@ -51,6 +51,8 @@ class Entry:
     name: str
     label: str
     layer: Layer
+    methods: list["Entry"]
+    """A learner's own, in place of the sweep's."""
 
 
 @dataclass(frozen=True)
@@ -180,7 +182,8 @@ def _entries(axis: str, value: Any, known: Iterable[str]) -> list[Entry]:
     by_lower_case = {name.lower(): name for name in names}
     for item in _listed(axis, value):
         table = item if isinstance(item, dict) else {"name": item}
-        table = _known_keys(table, ("name", "label", *SETTINGS, "grid", "tune"), axis)
+        own = ["method"] * (axis == "algo")
+        table = _known_keys(table, ("name", "label", *own, *SETTINGS, "grid", "tune"), axis)
         name, label = table.pop("name", None), table.pop("label", None)
         if not isinstance(name, str):
             raise ValueError(f'Each {axis} is a name in quotes, or a table with name = "...".')
@@ -188,7 +191,8 @@ def _entries(axis: str, value: Any, known: Iterable[str]) -> list[Entry]:
         name = "+".join(
             p if p in names else by_lower_case.get(p.strip().lower(), p.strip()) for p in parts
         )
-        entries.append(Entry(name, as_text(label) if label else name, _layer(table)))
+        methods = _entries("method", table["method"], METHODS.names()) if "method" in table else []
+        entries.append(Entry(name, as_text(label) if label else name, _layer(table), methods))
     _check_distinct(axis, [entry.label for entry in entries], " Give each a label of its own.")
     return entries
 

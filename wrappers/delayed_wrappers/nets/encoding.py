@@ -24,7 +24,7 @@ def encode(space: spaces.Space, batch: Any, device: str) -> Tensor:
     if not isinstance(
         space, spaces.Box | spaces.MultiBinary | spaces.Discrete | spaces.MultiDiscrete
     ):
-        raise ValueError(f"Credit models cannot read {space}. Flatten it with a Gymnasium wrapper.")
+        raise ValueError(f"Our networks cannot read {space}. Flatten it with a Gymnasium wrapper.")
     values = torch.as_tensor(np.ascontiguousarray(batch), device=device)
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)

@@ -156,6 +156,8 @@ def _check_agent(agent: Any) -> None:
     learner = type(agent).__name__
     if not isinstance(agent, BaseAlgorithm):
         raise TypeError(f"Expected an SB3 agent, such as PPO('MlpPolicy', env), got {agent!r}.")
+    if not getattr(agent, "takes_methods", True):
+        raise ValueError(f"{learner} assigns credit itself, so its only method is none.")
     if not hasattr(agent, "gamma"):
         raise ValueError(
             f"{learner} ranks whole episodes by their total reward, as ARS does, "

@@ -63,9 +63,23 @@ class PerAgentVecEnv(VecEnvWrapper):
         """(teams, agents, ...) -> (slots, ...)."""
         return map_observations(lambda array: array.reshape(-1, *array.shape[2:]), joint)
 
-    def state(self) -> np.ndarray:
-        """(teams, size) each team's global state."""
-        return np.array(self.venv.env_method("state"))
+    def state(self) -> Any:
+        """(teams, ...) each team's global state."""
+        return map_observations(lambda *rows: np.array(rows), *self.venv.env_method("state"))
+
+    def own_state_space(self) -> spaces.Space | None:
+        """The state's space, if there is a state and it may say more than the observations."""
+        is_observed = self.venv.get_attr("metadata", 0)[0].get("state_is_observations")
+        if is_observed or not self.venv.has_attr("state_space"):
+            return None
+        return self.venv.get_attr("state_space", 0)[0]
+
+    def has_masks(self) -> bool:
+        return isinstance(self.action_space, spaces.Discrete) and self.venv.has_attr("action_masks")
+
+    def masks(self) -> np.ndarray:
+        """(slots, choices) what is allowed now: `action_masks`, with no list of the slots."""
+        return np.array(self.venv.env_method("action_masks")).reshape(self.num_envs, -1)
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
         if attr_name in ("observation_space", "action_space"):

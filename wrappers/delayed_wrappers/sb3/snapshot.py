@@ -74,16 +74,10 @@ def _columns(buffer: Any) -> Arrays:
     return {name: value for name, value in members.items() if isinstance(value, np.ndarray)}
 
 
-def _is_shared(buffer: Any) -> bool:
-    from delayed_wrappers.sb3.replay_buffer import SharedReplayBuffer  # which imports Numba
-
-    return isinstance(buffer, SharedReplayBuffer)
-
-
 def _replay(buffer: Any) -> Arrays:
     if buffer is None:
         return {}
-    if _is_shared(buffer):
+    if hasattr(buffer, "restore"):  # one of ours
         return buffer.state()
     size = buffer.size() + buffer.optimize_memory_usage  # whose last next observation is a row on
     filled = {
@@ -94,7 +88,7 @@ def _replay(buffer: Any) -> Arrays:
 
 
 def _restore_replay(state: Mapping[str, np.ndarray], buffer: Any) -> None:
-    if _is_shared(buffer):
+    if hasattr(buffer, "restore"):
         buffer.restore(state)
         return
     for name, column in _columns(buffer).items():

@@ -11,14 +11,15 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import load_env_creator
 from gymnasium.vector import AutoresetMode, VectorEnv
-from pettingzoo import ParallelEnv
+from pettingzoo import AECEnv, ParallelEnv
 from stable_baselines3.common import env_util
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 
 from delayed_plugins import ENVS, check_range
-from delayed_wrappers.sb3.per_agent import PerAgentVecEnv
+from delayed_wrappers.sb3.independent.views import AgentView
+from delayed_wrappers.sb3.per_agent import PerAgentVecEnv, agents_of, team_of
 from delayed_wrappers.teams.joint import as_gymnasium, parallel_maker
 
 MAX_LOOPED_ENVS = 10_000
@@ -43,6 +44,23 @@ def make_vec_env(
     """
     envs = _joint_envs(env_id, n_envs, seed, env_kwargs or {})
     return PerAgentVecEnv(envs) if per_agent else envs
+
+
+def as_per_agent(env: Any) -> VecEnv:
+    """A team in any form, as a per-agent `VecEnv`: an id, a function, or any of its views."""
+    if isinstance(env, VectorEnv):
+        env = BatchVecEnv(env)
+    if not isinstance(env, VecEnv):
+        is_made = isinstance(env, gym.Env | ParallelEnv | AECEnv)
+        env = make_vec_env(partial(lambda made: made, env) if is_made else env)
+    if not agents_of(env):
+        raise ValueError(
+            "This learner is for teams, and the environment has one agent. Give it a task such "
+            "as AliceBob-v0, or a PettingZoo parallel_env."
+        )
+    if isinstance(env.unwrapped, AgentView):
+        raise ValueError("This learner trains a whole team, so it cannot be independent.")
+    return env if team_of(env) else PerAgentVecEnv(env)
 
 
 def _joint_envs(env_id: Any, n_envs: int, seed: int | None, options: dict[str, Any]) -> VecEnv:
@@ -86,7 +104,9 @@ class BatchVecEnv(VecEnv):
 
     def __init__(self, batch: VectorEnv) -> None:
         if batch.metadata.get("autoreset_mode") is not AutoresetMode.SAME_STEP:
-            raise ValueError("SB3 needs a vector environment with autoreset_mode=SAME_STEP.")
+            raise ValueError(
+                "SB3 needs a vector environment with autoreset_mode=SAME_STEP: use make_vec_env."
+            )
         self.batch = batch
         super().__init__(batch.num_envs, batch.single_observation_space, batch.single_action_space)
         self._returns = np.zeros(self.num_envs)

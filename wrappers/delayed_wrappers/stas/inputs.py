@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
@@ -11,9 +10,8 @@ from torch.nn.utils.rnn import pad_sequence
 
 from delayed_plugins import Episodes, Setting, map_observations
 from delayed_wrappers.nets.encoding import encode, encoded_width
+from delayed_wrappers.nets.moments import Moments
 
-# An input's spread counts as at least this share of its range, or a rare one would be huge.
-MIN_SPREAD = 0.15
 # A pair's nearness halves at this share of an observed number's typical size.
 NEAR = 0.25
 
@@ -37,37 +35,6 @@ def tracks_of(setting: Setting, episodes: Episodes) -> list[Tensor]:
         raise ValueError("An observation or action is NaN, infinite or too large to square.")
     pairs = zip(steps.split(episodes.lengths.tolist()), last.split(1), strict=True)
     return [torch.cat(pair) for pair in pairs]
-
-
-class Moments(nn.Module):
-    """The running mean, variance and range of each column."""
-
-    count: Tensor
-    mean: Tensor
-    variance: Tensor
-    low: Tensor
-    high: Tensor
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        starts = {"count": 0, "mean": 0, "variance": 0, "low": np.inf, "high": -np.inf}
-        for name, start in starts.items():
-            self.register_buffer(name, torch.full((width,), float(start)))
-
-    def add(self, rows: Tensor) -> None:
-        """Chan's update, which leaves a constant column with no variance at all."""
-        offsets = rows - rows[0]
-        offset = offsets.mean(0)
-        variance, mean = offsets.sub_(offset).square_().mean(0), rows[0] + offset
-        self.count += len(rows)
-        share, shift = len(rows) / self.count, mean - self.mean
-        self.variance = self.variance.lerp(variance, share) + share * (1 - share) * shift**2
-        self.mean = self.mean.lerp(mean, share)
-        self.low, self.high = self.low.minimum(rows.amin(0)), self.high.maximum(rows.amax(0))
-
-    def standardise_(self, rows: Tensor) -> Tensor:
-        spread = self.variance.sqrt().maximum(MIN_SPREAD * (self.high - self.low))
-        return rows.sub_(self.mean).mul_(torch.where(spread > 0, 1 / spread, 0))
 
 
 class Inputs(nn.Module):

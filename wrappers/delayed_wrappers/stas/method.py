@@ -9,11 +9,12 @@ from torch import Tensor, nn
 
 from delayed_plugins import CreditMethod, Episodes, check_range
 from delayed_wrappers.arrays import Arrays, nest, part_of
+from delayed_wrappers.nets.moments import Moments
 from delayed_wrappers.nets.replay import EpisodeReplay
 from delayed_wrappers.nets.seeding import seeded_torch
 from delayed_wrappers.nets.state import restore_training, training_state
 from delayed_wrappers.stas import losses
-from delayed_wrappers.stas.inputs import Inputs, Moments, has_coordinates, tracks_of
+from delayed_wrappers.stas.inputs import Inputs, has_coordinates, tracks_of
 from delayed_wrappers.stas.network import ShapleyNetwork
 from delayed_wrappers.stas.orders import draw_orders
 

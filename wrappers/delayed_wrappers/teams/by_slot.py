@@ -9,9 +9,7 @@ import numpy as np
 
 from delayed_plugins import CreditMethod, Episodes, map_observations
 from delayed_wrappers import checked
-
-# Agents are opponents once this many episodes give their returns this correlation, or less.
-MIN_EPISODES, OPPOSED = 100, -0.3
+from delayed_wrappers.teams.opponents import OpponentWatch
 
 
 def stand_in(base: type[CreditMethod], like: CreditMethod, **changes: Any) -> Any:
@@ -33,7 +31,7 @@ class BySlot(CreditMethod):
 
     def __post_init__(self) -> None:
         self.n_agents = checked.team_size(self)
-        self._returns: list[list[float]] = []
+        self._opponents = OpponentWatch()
 
     @property
     def is_ready(self) -> bool:
@@ -45,7 +43,11 @@ class BySlot(CreditMethod):
         return None if encoded is None else _apart(encoded, rows)
 
     def fit(self, episodes: Episodes) -> Mapping[str, float]:
-        self._check_cooperation(episodes.returns.reshape(-1, self.n_agents))
+        if finding := self._opponents.finding(episodes.returns.reshape(-1, self.n_agents)):
+            raise ValueError(
+                f"{finding} {type(self).__name__} shares out one reward, so it needs a "
+                "cooperative team."
+            )
         return self.team_method.fit(self._together(episodes)[0])
 
     def credit(self, episodes: Episodes) -> np.ndarray:
@@ -71,11 +73,7 @@ class BySlot(CreditMethod):
     def _together(self, slots: Episodes) -> tuple[Episodes, np.ndarray]:
         """The teams' episodes, paid their agents' mean, and (N, agents) each step's old row."""
         count = self.n_agents
-        lengths = slots.lengths[::count]
-        if not np.array_equal(np.repeat(lengths, count), slots.lengths):
-            raise ValueError("A team's slots must end together. Did a wrapper change `dones`?")
-        firsts = slots.starts.reshape(-1, count) - (np.cumsum(lengths) - lengths)[:, None]
-        rows = np.repeat(firsts, lengths, 0) + np.arange(lengths.sum())[:, None]
+        lengths, rows = team_rows(slots, count)
         teams = Episodes(
             observations=map_observations(lambda array: array[rows], slots.observations),
             actions=slots.actions[rows],
@@ -89,21 +87,14 @@ class BySlot(CreditMethod):
         )
         return teams.with_encoded(None if slots.encoded is None else slots.encoded[rows]), rows
 
-    def _check_cooperation(self, returns: np.ndarray) -> None:
-        """Credit for the mean reward would teach a prey to be caught."""
-        if len(self._returns) >= MIN_EPISODES or self.n_agents == 1:
-            return
-        self._returns += returns.tolist()
-        if len(self._returns) < MIN_EPISODES:
-            return
-        with np.errstate(invalid="ignore", divide="ignore"):  # a constant return opposes none
-            opposed = np.argwhere(np.corrcoef(self._returns, rowvar=False) <= OPPOSED)
-        if len(opposed):
-            raise ValueError(
-                f"Agents {opposed[0, 0]} and {opposed[0, 1]}, counting from 0, are opponents: one "
-                f"gains when the other loses. {type(self).__name__} shares out one reward, so it "
-                "needs a cooperative team."
-            )
+
+def team_rows(slots: Episodes, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each team's length, and (N, agents) the slots' rows at each of the teams' steps."""
+    lengths = slots.lengths[::count]
+    if not np.array_equal(np.repeat(lengths, count), slots.lengths):
+        raise ValueError("A team's slots must end together. Did a wrapper change `dones`?")
+    firsts = slots.starts.reshape(-1, count) - (np.cumsum(lengths) - lengths)[:, None]
+    return lengths, np.repeat(firsts, lengths, 0) + np.arange(lengths.sum())[:, None]
 
 
 def _apart(values: Any, rows: np.ndarray) -> Any:

@@ -1,7 +1,7 @@
 """Any PettingZoo parallel environment as one Gymnasium environment with an agent axis."""
 
 import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -15,6 +15,7 @@ from delayed_plugins import map_observations
 from delayed_wrappers.teams.padding import Padding
 
 OWN_REWARDS, OWN_INFOS = "agent_rewards", "agent_infos"
+FINAL = "terminal_readings"
 
 
 def parallel_maker(env_id: str) -> Callable[..., Any] | None:
@@ -37,7 +38,8 @@ class JointEnv(gym.Env):
     """The reward is the mean of the agents', whose own are in `info`.
 
     An episode lasts until the last agent has left. One that is absent sees zeros, earns nothing,
-    and its actions are dropped.
+    and its actions are dropped. A `VecEnv` resets at once, so when an episode is cut short,
+    `info[FINAL]` has the last `state` and `action_masks`, if anyone has been asking for them.
     """
 
     def __init__(self, env: pettingzoo.ParallelEnv) -> None:
@@ -49,6 +51,8 @@ class JointEnv(gym.Env):
         self.metadata = {"render_modes": [], **env.metadata, "agents": self.agents}
         self.metadata["paddings"] = self.observations, self.actions
         self.render_mode = getattr(env, "render_mode", None)
+        self.state_space = getattr(env, "state_space", None)
+        self._asked_for: set[str] = set()
         self._indices = {agent: index for index, agent in enumerate(self.agents)}
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
@@ -66,10 +70,13 @@ class JointEnv(gym.Env):
         ended = not self.env.agents
         was_cut = ended and any(cut and not terminated[agent] for agent, cut in truncated.items())
         info = (_agreed(own) if ended else {}) | {OWN_REWARDS: paid, OWN_INFOS: own}
+        if was_cut and self._asked_for:
+            info[FINAL] = {name: getattr(self, name)() for name in self._asked_for}
         return self._joint(observations), paid.mean().item(), ended and not was_cut, was_cut, info
 
     def action_masks(self) -> np.ndarray:
         """Each agent's own choices, less any that its `action_mask` rules out, end to end."""
+        self._asked_for.add("action_masks")
         masks = np.zeros((len(self.agents), self.actions.space.n), bool)
         for index, agent in enumerate(self.agents):
             reports = (each.get(agent) for each in self._latest)
@@ -80,7 +87,9 @@ class JointEnv(gym.Env):
         return masks.ravel()
 
     def state(self) -> np.ndarray:
-        return self.env.state()
+        state = self.env.state()
+        self._asked_for.add("state")
+        return state
 
     def render(self) -> Any:
         return self.env.render()
@@ -89,12 +98,17 @@ class JointEnv(gym.Env):
         self.env.close()
 
     def _joint(self, observations: dict) -> Any:
-        joint: Any = create_empty_array(self.observations.space, len(self.agents))
-        for agent in self._indices.keys() & observations.keys():
-            index = self._indices[agent]
+        return joint_observation(self.observations, self.agents, observations)
+
+
+def joint_observation(padding: Padding, agents: Sequence[Any], observations: Mapping) -> Any:
+    """PettingZoo's dict as a row for each of `agents`, of zeros for one that is absent."""
+    joint: Any = create_empty_array(padding.space, len(agents))
+    for index, agent in enumerate(agents):
+        if agent in observations:
             batch = map_observations(lambda part: np.asarray(part)[None], observations[agent])
-            map_observations(partial(_put, index), joint, self.observations.widen(index, batch))
-        return joint
+            map_observations(partial(_put, index), joint, padding.widen(index, batch))
+    return joint
 
 
 def _put(index: int, rows: np.ndarray, batch: np.ndarray) -> None:

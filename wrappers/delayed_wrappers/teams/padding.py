@@ -18,13 +18,13 @@ class Padding:
 
     def __init__(self, own: Sequence[spaces.Space]) -> None:
         self.own: list[Any] = list(own)
-        self._are_equal = all(space == own[0] for space in own)
-        self.space: Any = own[0] if self._are_equal else _common(self.own)
+        self.are_equal = all(space == own[0] for space in own)
+        self.space: Any = own[0] if self.are_equal else _common(self.own)
 
     def widen(self, agent: int, batch: Any) -> Any:
         """(N, ...) members of an agent's own space -> members of the common one."""
         own = self.own[agent]
-        if self._are_equal:
+        if self.are_equal:
             return batch
         if isinstance(self.space, spaces.Discrete):
             return batch - own.start
@@ -37,7 +37,7 @@ class Padding:
     def narrow(self, agent: int, batch: Any) -> Any:
         """The inverse of `widen`. A choice that the agent lacks becomes its first."""
         own = self.own[agent]
-        if self._are_equal:
+        if self.are_equal:
             return batch
         if isinstance(self.space, spaces.Discrete):
             return np.where(batch < own.n, batch, 0) + own.start

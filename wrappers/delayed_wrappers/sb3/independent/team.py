@@ -257,7 +257,8 @@ def learners_of(agent: Any) -> list[Any]:
 def takes_masks(agent: Any) -> bool:
     from sb3_contrib import MaskablePPO
 
-    return any(isinstance(learner, MaskablePPO) for learner in learners_of(agent))
+    learners = learners_of(agent)
+    return any(getattr(each, "takes_masks", isinstance(each, MaskablePPO)) for each in learners)
 
 
 @cache

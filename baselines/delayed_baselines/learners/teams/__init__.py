@@ -1,0 +1,1 @@
+"""Learners that train a team with a central critic, and the core that they share."""

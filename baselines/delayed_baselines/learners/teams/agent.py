@@ -1,0 +1,235 @@
+"""SB3's interface for a team: building, predicting, saving and loading."""
+
+import io
+import json
+from abc import abstractmethod
+from collections.abc import Callable, Iterable
+from copy import deepcopy
+from dataclasses import KW_ONLY, InitVar, dataclass, fields
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
+from torch import nn
+
+from delayed_baselines.learners.teams import prediction
+from delayed_baselines.learners.teams.actions import ActionCode
+from delayed_baselines.learners.teams.batch import Layout
+from delayed_baselines.learners.teams.networks import Memory
+from delayed_baselines.learners.teams.policy import TeamPolicy, forgetting
+from delayed_baselines.learners.teams.units import Units
+from delayed_plugins import check_options, check_range
+from delayed_wrappers.nets.encoding import encoded_width
+from delayed_wrappers.sb3.per_agent import team_of
+from delayed_wrappers.sb3.saving import File, check_format, opened, write_zip
+from delayed_wrappers.sb3.vec_env import as_per_agent
+from delayed_wrappers.teams.padding import Padding
+
+FORMAT = 1
+
+
+@dataclass(eq=False, repr=False)
+class TeamAgent(BaseAlgorithm):
+    """A subclass is a dataclass whose further fields are its options."""
+
+    policy: Any
+    env: Any
+    _: KW_ONLY
+    learning_rate: float | Callable[[float], float] = 1e-3
+    width: int = 64
+    memory: Memory = "none"
+    global_state: bool = True
+    """Besides all the observations, the critic reads the environment's `state()` if it has one."""
+    stats_window_size: int = 100
+    tensorboard_log: str | None = None
+    verbose: int = 0
+    seed: int | None = None
+    device: Any = "auto"
+    _init_setup_model: InitVar[bool] = True
+
+    policy_aliases: ClassVar[dict[str, Any]] = {
+        "MlpPolicy": TeamPolicy,
+        "MultiInputPolicy": TeamPolicy,
+    }
+    takes_methods: ClassVar[bool] = False
+    is_greedy: ClassVar[bool] = False
+    needs_choices: ClassVar[bool] = True
+    ranges: ClassVar[dict[str, tuple[float, float]]] = {
+        "learning_rate": (1e-9, 1),
+        "width": (1, 4096),
+    }
+
+    def __post_init__(self, _init_setup_model: bool) -> None:
+        shared = ("stats_window_size", "tensorboard_log", "verbose", "seed", "device")
+        super().__init__(
+            self.policy,
+            None if self.env is None else as_per_agent(self.env),
+            self.learning_rate,
+            support_multi_env=True,
+            **{name: getattr(self, name) for name in shared},
+        )
+        if _init_setup_model:
+            self.saved_as = {"learner": self._kind(), "format": FORMAT}
+            self.team = self._described_team()
+            self._setup_model()
+
+    @property
+    def takes_masks(self) -> bool:
+        return self.env is not None and self._slots().has_masks()
+
+    def predict(
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: np.ndarray | None = None,
+        deterministic: bool = False,
+        action_masks: np.ndarray | None = None,
+    ) -> tuple[Any, Any]:
+        """Actions for slots, for joint views, or for PettingZoo's dict by agent. It never explores.
+
+        With `memory`, hand the returned state back, and say where episodes start.
+        """
+        agents = self.team["agents"]
+        slots, answer = (
+            prediction.from_agents(observation, agents, *self._paddings())
+            if prediction.is_by_agent(observation, agents)
+            else prediction.from_arrays(observation, self.observation_space, len(agents))
+        )
+        if action_masks is None and isinstance(slots, dict) and self.policy.code.is_discrete:
+            action_masks = slots.get("action_mask")
+        if action_masks is not None:
+            action_masks = np.reshape(action_masks, (-1, self.layout.actions))
+        seen, forbidden = self.policy.read(slots, action_masks)
+        recollection = tuple(torch.as_tensor(part, device=self.device) for part in state or ())
+        if episode_start is not None:  # one for each slot, for each team, or for all
+            starts = np.ravel(episode_start).astype(bool)
+            recollection = forgetting(recollection, starts.repeat(len(seen) // len(starts)))
+        codes, recollection = self.policy.act(seen, forbidden, recollection, 0, deterministic)
+        state = tuple(part.cpu().numpy() for part in recollection) or None
+        return answer(self.policy.code.decode(codes.cpu().numpy())), state
+
+    def set_env(self, env: Any, force_reset: bool = True) -> None:
+        env = self._wrap_env(env)
+        self._check_team(env)
+        self.n_envs = env.num_envs  # nothing here is sized by it
+        super().set_env(env)
+
+    def save(
+        self, path: File, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None
+    ) -> None:
+        """SB3's zip, written atomically. The replay is left out: see `save_replay_buffer`."""
+        if "replay_buffer" in (include := list(include or ())):
+            raise ValueError("The replay is no pickle: save it with save_replay_buffer.")
+        super().save(content := io.BytesIO(), exclude, include)
+        write_zip(path, content)
+
+    @classmethod
+    def load(cls, path: File, env: Any = None, *args: Any, **kwargs: Any) -> Self:
+        """SB3's `load`, which runs the zip's pickles: open only trusted files."""
+        with opened(path) as archive:
+            data = json.loads(archive.read("data")) if "data" in archive.namelist() else {}
+        saved = data.get("saved_as", {"learner": "another learner"})
+        if saved["learner"] != cls._kind():
+            raise ValueError(f"{path} holds {saved['learner']}, not {cls._kind()}.")
+        check_format(path, saved["format"], FORMAT)
+        sb3_own = ("custom_objects", "print_system_info", "force_reset")
+        check_options(cls, {k: v for k, v in kwargs.items() if k not in sb3_own}, cls.__name__)
+        return super().load(path, env, *args, **kwargs)
+
+    @abstractmethod
+    def _make_critic(self) -> nn.Module:
+        """What is trained centrally, and plays no part in acting."""
+
+    def _setup_model(self) -> None:
+        self._check_options()
+        code, team = ActionCode(self.action_space), self.team
+        if self.needs_choices and not code.is_discrete:
+            raise ValueError(
+                f"{self._kind()} needs discrete actions, got {self.action_space}. Use SQDDPG."
+            )
+        if self.env is not None:
+            self._check_team(self.env)
+        self._setup_lr_schedule()
+        self.set_random_seed(self.seed)
+        features = encoded_width(self.observation_space)
+        self.layout = Layout(len(team["agents"]), features, team["state"], code.size)
+        shape = self.layout, team["choices"], self.is_greedy, self.width, self.memory
+        self.policy = self.policy_class(self.observation_space, code, *shape).to(self.device)
+        self.units = Units(self.layout, self.policy.moments).to(self.device)
+        self.critic: Any = self._make_critic().to(self.device)
+        self.critic_target = deepcopy(self.critic).requires_grad_(False)
+        groups = [{"params": list(part.parameters())} for part in (self.policy, self.critic)]
+        self.optimizer = torch.optim.Adam(groups, eps=1e-6, fused=True)
+
+    def _check_options(self) -> None:
+        options = {
+            option.name: getattr(self, option.name) for option in fields(self) if option.init
+        }
+        check_options(type(self), options, self._kind())
+        for name, bounds in self.ranges.items():
+            if not callable(value := options[name]):
+                check_range(name, value, *bounds)
+
+    @classmethod
+    def _kind(cls) -> str:
+        """The name of ours that the class derives from, so that a user's subclass loads."""
+        return next(c.__name__ for c in cls.__mro__ if c.__module__.startswith(f"{__package__}."))
+
+    @staticmethod
+    def _wrap_env(env: Any, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
+        envs = as_per_agent(env)
+        if unwrap_vec_normalize(envs):
+            raise ValueError(
+                "This learner standardises observations and returns itself. "
+                "Leave out VecNormalize, or normalize_reward."
+            )
+        return envs
+
+    def _slots(self) -> Any:
+        if self.env is None:
+            raise ValueError("This agent has no environment: pass env= to load, or call set_env.")
+        return team_of(self.env)
+
+    def _state_space(self, slots: Any) -> spaces.Space | None:
+        return slots.own_state_space() if self.global_state else None
+
+    def _described_team(self, env: VecEnv | None = None) -> dict[str, Any]:
+        """What the networks are built for, as JSON can hold it."""
+        slots: Any = team_of(env) if env else self._slots()
+        state_space, size = self._state_space(slots), ActionCode(self.action_space).size
+        is_padded = isinstance(slots.action_space, spaces.Discrete)
+        return {
+            "agents": list(slots.agents),
+            "state": 0 if state_space is None else encoded_width(state_space),
+            "choices": [int(own.n) if is_padded else size for own in slots.actions.own],
+            "are_alike": slots.observations.are_equal and slots.actions.are_equal,
+        }
+
+    def _check_team(self, env: VecEnv) -> None:
+        built, given = self.team, self._described_team(env)
+        if len(built["agents"]) != len(given["agents"]):
+            raise ValueError(
+                f"This agent was built for teams of {len(built['agents'])}, and the environment "
+                f"has {len(given['agents'])}."
+            )
+        for name in ("state", "choices"):
+            if built[name] != given[name]:
+                raise ValueError(
+                    f"This agent was built for {name} of size {built[name]}, and the environment "
+                    f"has {given[name]}."
+                )
+
+    def _paddings(self) -> tuple[Padding, Padding]:
+        if self.team["are_alike"]:
+            count = self.layout.agents
+            return Padding([self.observation_space] * count), Padding([self.action_space] * count)
+        return self._slots().observations, self._slots().actions
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "layout"]
+
+    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
+        return ["policy", "units", "critic", "critic_target", "optimizer"], []
