@@ -51,6 +51,16 @@ def encoded_width(space: spaces.Space) -> int:
     return encode(space, _zeros(space), "cpu").shape[1]
 
 
+def squared_pairs(rows: Tensor) -> Tensor:
+    """(..., n) -> (..., n - 1): the squared length of every two neighbouring numbers as a vector.
+
+    >>> squared_pairs(torch.tensor([3.0, 4.0, 0.0]))
+    tensor([25., 16.])
+    """
+    squares = rows.square()
+    return squares[..., 1:] + squares[..., :-1]
+
+
 def _pooled(pictures: Tensor) -> Tensor:
     # In parts, because a whole rollout of full-size pictures as floats takes gigabytes.
     parts = pictures.split(256)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from delayed_plugins import Episodes, Setting, map_observations
-from delayed_wrappers.nets.encoding import encode, encoded_width
+from delayed_wrappers.nets.encoding import encode, encoded_width, squared_pairs
 from delayed_wrappers.nets.moments import Moments
 
 # A pair's nearness halves at this share of an observed number's typical size.
@@ -71,8 +71,8 @@ class Inputs(nn.Module):
         parts = [time.to(steps)[:, None, None].expand(*steps.shape[:3], 1), steps]
         parts += [after] * self.outcomes
         if self.pairs:
-            squares = (after if self.outcomes else steps[..., : self.seen]).square()
-            squared_lengths, near = squares[..., 1:] + squares[..., :-1], self._squared_near()
+            squared_lengths = squared_pairs(after if self.outcomes else steps[..., : self.seen])
+            near = self._squared_near()
             parts += [squared_lengths.sqrt(), near / (near + squared_lengths)]
         lengths = torch.as_tensor([len(track) - 1 for track in tracks], device=steps.device)
         return torch.cat(parts, -1), time < lengths[:, None]

@@ -26,7 +26,9 @@ def log_of(odds: Tensor) -> Tensor:
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class TeamActorCritic(TeamLearner):
-    ent_coef: float = 0.01
+    critic_learning_rate: float = 3e-3
+    exploration_final_eps: float = 0.02
+    ent_coef: float = 0.1
     normalize_advantage: bool = True
     """Otherwise advantages are in the reward's units, and so is `ent_coef`."""
 

@@ -38,9 +38,11 @@ class TeamAgent(BaseAlgorithm):
     policy: Any
     env: Any
     _: KW_ONLY
-    learning_rate: float | Callable[[float], float] = 1e-3
+    learning_rate: float | Callable[[float], float] = 2e-3
     width: int = 64
     memory: Memory = "none"
+    pairs: bool = False
+    """As in STAS: the length of every two neighbouring numbers of an observation is an input."""
     global_state: bool = True
     """Besides all the observations, the critic reads the environment's `state()` if it has one."""
     stats_window_size: int = 100
@@ -155,8 +157,9 @@ class TeamAgent(BaseAlgorithm):
         self._setup_lr_schedule()
         self.set_random_seed(self.seed)
         features = encoded_width(self.observation_space)
+        features += self.pairs * (features - 1)
         self.layout = Layout(len(team["agents"]), features, team["state"], code.size)
-        shape = self.layout, team["choices"], self.is_greedy, self.width, self.memory
+        shape = self.layout, team["choices"], self.is_greedy, self.width, self.memory, self.pairs
         self.policy = self.policy_class(self.observation_space, code, *shape).to(self.device)
         self.units = Units(self.layout, self.policy.moments).to(self.device)
         self.critic: Any = self._make_critic().to(self.device)

@@ -1,6 +1,6 @@
 """COMA (Foerster et al., 2018): an agent's advantage over what it might have done instead."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -19,13 +19,15 @@ def counterfactuals(critic: nn.Module, batch: Batch) -> Tensor:
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class COMA(TeamActorCritic):
-    """The critic learns TD(lambda) on recent episodes. The actor takes a step on the newest.
+    """The critic learns TD(lambda) from the replay, and the actor from each new episode once.
 
     `credit` is the counterfactual advantage of each agent's action.
     """
 
+    learning_rate: float | Callable[[float], float] = 3e-3
+    batch_size: int = 16
+    passes: float = 8.0
     rollout_episodes: int = 8
-    buffer_size: int = 256
     exploration_initial_eps: float = 0.5
 
     def _make_critic(self) -> nn.Module:
@@ -35,7 +37,9 @@ class COMA(TeamActorCritic):
         self._descend("critic_loss", self._critic_loss, [self.critic], tables, weights)
 
     def _rollout_step(self, fresh: Sequence[Tensor]) -> None:
-        self._descend("actor_loss", self._actor_loss, [self.policy], fresh)
+        steps = max(1, len(fresh) // self.rollout_episodes)  # as many with any number of teams
+        for first in range(steps):
+            self._descend("actor_loss", self._actor_loss, [self.policy], fresh[first::steps])
 
     def _critic_loss(self, batch: Batch) -> Tensor:
         def taken(critic: nn.Module) -> Tensor:

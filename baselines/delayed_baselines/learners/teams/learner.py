@@ -31,28 +31,27 @@ Loss = Callable[[Batch], Tensor]
 class TeamLearner(TeamAgent):
     """Sizes count episodes of a whole team. Timesteps count one for each agent, as in SB3."""
 
-    critic_learning_rate: float = 1e-3
+    critic_learning_rate: float = 2e-3
     gamma: float = 0.99
-    td_lambda: float = 0.9
+    td_lambda: float = 0.8
     """0 gives one-step targets, and 1 whole returns."""
-    batch_size: int = 16
-    passes: float = 4.0
+    batch_size: int = 32
+    passes: float = 16.0
     """Episodes replayed for each new one."""
     rollout_episodes: int = 1
     """It trains once at least this many new episodes have ended."""
     learning_starts: int = 32
-    buffer_size: int = 2000
+    buffer_size: int = 8000
     buffer_megabytes: float = 512.0
-    tau: float = 0.05
+    tau: float = 0.2
     target_update_interval: int = 1
     """In gradient steps."""
     exploration_initial_eps: float = 1.0
-    exploration_final_eps: float = 0.02
+    exploration_final_eps: float = 0.05
     exploration_fraction: float = 0.1
     max_grad_norm: float = 10.0
 
     _collector: Collector | None = field(default=None, init=False)
-    _episodes_seen: int = field(default=0, init=False)
     _owed: float = field(default=0.0, init=False)
     """Episodes still to be replayed."""
 
@@ -192,8 +191,7 @@ class TeamLearner(TeamAgent):
         surprises = self.units.observe(fresh, self.gamma)
         self.replay_buffer.add(fresh, surprises.cpu().numpy())
         self._episode_num += len(fresh)
-        self._episodes_seen += len(fresh)
-        if self._episodes_seen < self.learning_starts:
+        if self.replay_buffer.added < self.learning_starts:
             return
         rates = self.lr_schedule(self._current_progress_remaining), self.critic_learning_rate
         for group, rate in zip(self.optimizer.param_groups, rates, strict=True):

@@ -49,8 +49,8 @@ class AgentNetwork(nn.Module):
     def step(self, seen: Tensor, recollection: Recollection) -> tuple[Tensor, Recollection]:
         """(slots, features) -> (slots, outputs), and the recurrent layer's new state."""
         seen = seen.view(1, -1, len(self.identities), seen.shape[1])
-        before = seen.new_zeros(*seen.shape[:3], self.head.out_features - 1)
-        before = recollection[0].view_as(before) if recollection else before
+        shape = *seen.shape[:3], self.head.out_features - 1
+        before = recollection[0].view(shape) if recollection else seen.new_zeros(shape)
         outputs, carried = self._outputs(seen, before, recollection[1:])
         return outputs.flatten(0, 2), carried
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from delayed_baselines.learners.teams.actions import ActionCode
 from delayed_baselines.learners.teams.batch import Layout
 from delayed_baselines.learners.teams.networks import AgentNetwork, Memory, Recollection
-from delayed_wrappers.nets.encoding import encode
+from delayed_wrappers.nets.encoding import encode, squared_pairs
 from delayed_wrappers.nets.moments import Moments
 
 
@@ -30,25 +30,30 @@ class TeamPolicy(nn.Module):
         is_greedy: bool,
         width: int,
         memory: Memory,
+        pairs: bool,
     ) -> None:
         super().__init__()
         self.observation_space, self.code, self.is_greedy = observation_space, code, is_greedy
+        self.pairs = pairs
         self.moments, self.network = Moments(layout.features), AgentNetwork(layout, width, memory)
         lacking = torch.arange(code.size) >= torch.tensor(own_choices)[:, None]
         self.register_buffer("lacking", lacking, persistent=False)
 
+    def features(self, observations: Any) -> Tensor:
+        seen = encode(self.observation_space, observations, str(self.lacking.device))
+        return torch.cat([seen, squared_pairs(seen).sqrt()], 1) if self.pairs else seen
+
     def read(self, observations: Any, masks: np.ndarray | None) -> tuple[Tensor, Tensor]:
         """Slots' observations and allowed choices -> (slots, features), and forbidden choices."""
-        device = self.lacking.device
-        seen = encode(self.observation_space, observations, str(device))
-        forbidden = self.lacking.repeat(len(seen) // len(self.lacking), 1)
+        seen = self.features(observations)
+        forbidden = self.lacking.expand(len(seen) // len(self.lacking), -1, -1).flatten(0, 1)
         if masks is None or masks.all():
             return seen, forbidden
         # An agent that has left may be allowed nothing, and what it does is dropped.
         ruled_out = np.logical_not(masks) & masks.any(1, keepdims=True)
-        return seen, forbidden | torch.as_tensor(ruled_out, device=device)
+        return seen, forbidden | torch.as_tensor(ruled_out, device=seen.device)
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def act(
         self,
         seen: Tensor,

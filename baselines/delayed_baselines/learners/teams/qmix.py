@@ -43,6 +43,8 @@ class AdditiveMixer(nn.Module):
 class QMIX(TeamLearner):
     """Recurrent agents under a monotonic mixer, trained by double Q-learning.
 
+    Its targets are Peng's Q(lambda). The paper's have `td_lambda=0`.
+
     `credit` is each agent's value of the action that it took, before mixing.
 
     >>> QMIX("MlpPolicy", "AliceBob-v0").team["agents"]

@@ -10,7 +10,6 @@ from delayed_baselines.learners.teams.batch import Batch, Layout
 from delayed_baselines.learners.teams.collector import encoded_states
 from delayed_baselines.learners.teams.policy import TeamPolicy
 from delayed_plugins import Episodes
-from delayed_wrappers.nets.encoding import encode
 from delayed_wrappers.teams.by_slot import team_rows
 
 
@@ -26,7 +25,7 @@ def batch_of(
         raise ValueError("This critic reads the environment's state: pass it as states=.")
     device = policy.lacking.device
     lengths, rows = team_rows(slots, layout.agents)
-    seen = encode(policy.observation_space, slots.observations, str(device))
+    seen = policy.features(slots.observations)
     actions = policy.code.encode(slots.actions).to(device)
     forbidden = policy.lacking.expand(len(rows), -1, -1)
     scalars = torch.as_tensor([0.0, 1, 1], device=device).expand(len(rows), -1)

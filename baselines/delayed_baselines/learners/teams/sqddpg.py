@@ -1,6 +1,6 @@
 """SQDDPG (Wang et al., 2020): each actor raises its own Shapley Q-value."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -15,7 +15,6 @@ from delayed_wrappers.stas.orders import draw_orders
 
 # Holds a continuous actor's outputs back from where tanh has no gradient.
 SATURATION_PENALTY = 1e-3
-READOUT_ORDERS = 6
 
 
 class MarginalCritic(nn.Module):
@@ -44,19 +43,28 @@ class SQDDPG(TeamActorCritic):
     The critic learns that their sum is the team's value. `credit` is each agent's.
     """
 
+    learning_rate: float | Callable[[float], float] = 1e-3
     coalitions: int = 1
     """The orders drawn for each episode of a batch."""
     coalition_loss: float = 1.0
     """The weight of fitting every partial sum too. The paper's loss fixes only the total."""
     policy_delay: int = 2
     """Critic steps for each of the actor's."""
+    action_noise_std: float = 0.3
+    """The least deviation of a continuous action's noise, as a share of half its range."""
 
     needs_choices: ClassVar[bool] = False
     ranges: ClassVar[dict[str, tuple[float, float]]] = TeamActorCritic.ranges | {
         "coalitions": (1, 1000),
         "coalition_loss": (0, 1000),
         "policy_delay": (1, 10**6),
+        "action_noise_std": (0, 10),
     }
+
+    @property
+    def exploration_rate(self) -> float:
+        rate = super().exploration_rate
+        return rate if self.policy.code.is_discrete else max(rate, self.action_noise_std)
 
     def _make_critic(self) -> nn.Module:
         return MarginalCritic(self.layout, self.width, self.policy.code.is_discrete)
@@ -93,7 +101,8 @@ class SQDDPG(TeamActorCritic):
         return self._with_entropy((odds * gains).sum(3), odds)
 
     def _shares(self, batch: Batch) -> Tensor:
-        before = self._before(np.random.default_rng(0), 1, max(READOUT_ORDERS, self.layout.agents))
+        # Rotations and their reverses: every agent has every place twice, and 3 have every order.
+        before = self._before(np.random.default_rng(0), 1, 2 * self.layout.agents)
         each = (self.critic(batch, batch.actions, order) for order in before.split(1, 1))
         values = self.units.scale * torch.cat(list(each), 2).mean(2)
         return values + self.units.returns.mean / self.layout.agents
