@@ -25,6 +25,7 @@ PRESETS = [
     ("KeyGifts-v0", "ppo", "none", True),
     ("KeyGifts-v0", "ppo", "trt", True),
     ("EpisodicSpread-v0", "ppo", "stas", False),
+    *(("EpisodicSpread-v0", algo, "none", False) for algo in ("qmix", "coma", "sqddpg")),
 ]
 
 
@@ -35,7 +36,7 @@ def minigrid() -> gym.Env:
 
 def rate(agent: Any, seconds: float) -> float:
     """Frames a second of wall time over whole updates, after two that warm up."""
-    rollout = agent.n_steps * agent.n_envs
+    rollout = getattr(agent, "n_steps", 25) * agent.n_envs  # or else an episode of spread
     agent.learn(2 * rollout)
     start, frames = time.perf_counter(), 0
     while time.perf_counter() < start + seconds:

@@ -1,9 +1,10 @@
-"""Prints one batched peer's steps a second: `python peers.py envpool|navix|jaxmarl AGENTS`.
+"""Prints one peer's rate: `python peers.py envpool|navix`, or `jaxmarl|benchmarl AGENTS`.
 
 It imports nothing of ours, so it runs in the peers' own virtual environment.
 """
 
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -74,8 +75,34 @@ def jaxmarl_rate(n_agents: int) -> float:
     return len(actions) * BATCH * best_rate(lambda a: jax.block_until_ready(scan(a)), [actions])
 
 
-if __name__ == "__main__" and sys.argv[1] == "jaxmarl":
-    print(jaxmarl_rate(int(sys.argv[2])))
+def benchmarl_rate(n_agents: int) -> float:
+    """Episodes a second of BenchMARL's QMIX on VMAS's spread, with our sizes and updates."""
+    import torch
+    from benchmarl.algorithms import QmixConfig
+    from benchmarl.environments import VmasTask
+    from benchmarl.experiment import Experiment, ExperimentConfig
+    from benchmarl.models import MlpConfig
+
+    torch.set_num_threads(1)
+    laps: list[float] = []
+    task, config = VmasTask.SIMPLE_SPREAD.get_from_yaml(), ExperimentConfig.get_from_yaml()
+    task.config |= {"n_agents": n_agents, "max_steps": 25}
+    config.off_policy_n_envs_per_worker, config.off_policy_n_optimizer_steps = 32, 16
+    config.off_policy_collected_frames_per_batch = config.off_policy_train_batch_size = 32 * 25
+    config.off_policy_memory_size, config.max_n_frames = 10_000, 5 * 32 * 25
+    config.evaluation, config.create_json, config.loggers = False, False, []
+    model = MlpConfig(
+        num_cells=[64, 64], layer_class=torch.nn.Linear, activation_class=torch.nn.ReLU
+    )
+    with tempfile.TemporaryDirectory() as config.save_folder:
+        experiment = Experiment(task, QmixConfig.get_from_yaml(), model, 0, config)
+        experiment._on_batch_collected = lambda batch: laps.append(time.process_time())
+        experiment.run()
+    return 32 / np.diff(laps).min()
+
+
+if __name__ == "__main__" and len(sys.argv) > 2:
+    print({"jaxmarl": jaxmarl_rate, "benchmarl": benchmarl_rate}[sys.argv[1]](int(sys.argv[2])))
 elif __name__ == "__main__":
     rate = {"envpool": envpool_rate, "navix": navix_rate}[sys.argv[1]]
     print(rate(np.random.default_rng(0).integers(7, size=(640, BATCH), dtype=np.int32)))

@@ -78,12 +78,12 @@ def warmed_up(env_id: str, method: str, **choices: Any) -> Trainer:
     return trainer
 
 
-def training_rate(trainer: Trainer, episodes: int) -> float:
-    """The whole loop: collecting, the model, credit and PPO."""
+def training_rate(trainer: Trainer, episodes: int, callback: Any = None) -> float:
+    """The whole loop: collecting, any method, and the learner's updates."""
     agent, curve = trainer.agent, trainer.curve
     steps = episodes * curve.get_attr("max_steps")[0] * agent.n_envs // curve.num_envs
     before, start = curve.latest()["episodes"], time.process_time()
-    agent.learn(steps, reset_num_timesteps=False)
+    agent.learn(steps, callback, reset_num_timesteps=False)
     return (curve.latest()["episodes"] - before) / (time.process_time() - start)
 
 

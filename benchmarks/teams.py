@@ -1,81 +1,120 @@
-"""Reads the stas-* sweeps: episodes to solve Alice & Bob, and STAS between plain and dense PPO."""
+"""Reads the stas-* sweeps: tables with 95% intervals over seeds, and learning curves."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 import tyro
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from scipy import stats
 
 from delayed_baselines import folders
+from delayed_baselines.devices import tune_torch
+from delayed_baselines.evaluation import evaluate
 from delayed_baselines.plots import save_figure
+from delayed_baselines.reports.estimates import median_to_solve
 from delayed_baselines.reports.loading import Group, load_groups, read_curve
+from delayed_baselines.runs import Run
 
 BINS = 40  # a point is the mean over a 40th of the budget, and the final return over the last 10th
-COLOURS = {"PPO": "tab:grey", "PPO, dense": "tab:green", "PPO + STAS": "tab:blue"}
+STAS, DENSE = "PPO + STAS", "PPO, dense"
+COLOURS = {"PPO": "grey", "PPO + uniform": "tab:olive", DENSE: "tab:green", STAS: "tab:blue"}
+COLOURS |= {"QMIX": "tab:red", "COMA": "tab:purple", "SQDDPG": "tab:orange"}
 
 
-def binned(group: Group) -> tuple[np.ndarray, np.ndarray, float]:
-    """The episodes at each bin's end, (seeds, BINS) mean returns, and the first rollout's."""
+def interval(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean over seeds, and half of its Student's interval."""
+    return values.mean(0), stats.sem(values) * stats.t.ppf(0.975, len(values) - 1)
+
+
+def cell(values: Sequence[float] | np.ndarray) -> str:
+    return "{:.1f} ± {:.1f}".format(*interval(np.array(values)))
+
+
+def binned(group: Group) -> tuple[np.ndarray, np.ndarray]:
+    """The episodes at each bin's end, and (seeds, BINS) mean returns in training."""
     curves = [read_curve(run.folder, run.config) for run in group.runs]
-    means = [[part.mean() for part in np.array_split(curve[:, 3], BINS)] for curve in curves]
-    episodes = np.array([part[-1] for part in np.array_split(curves[0][:, 2], BINS)])
-    return episodes, np.array(means), float(np.mean([curve[0, 3] for curve in curves]))
+    fine = np.linspace(0, curves[0][-1, 2], 10 * BINS + 1)[1:].reshape(BINS, 10)
+    return fine[:, -1], np.array([np.interp(fine, *curve[:, 2:].T).mean(1) for curve in curves])
 
 
-def compare(name: str, groups: dict[str, Group], axes) -> None:
-    """Thresholds are crossed by the mean over seeds."""
+def greedy(group: Group, episodes: int) -> list[float]:
+    played = (evaluate(Run.open(run.folder), episodes, deterministic=True) for run in group.runs)
+    return [fmean(result["return"] for result in results) for results in played]
+
+
+def to_reach(level: float, episodes: np.ndarray, returns: np.ndarray) -> str:
+    passing = episodes[returns.mean(0) >= level]
+    return f"{passing[0]:,.0f}" if len(passing) else "never"
+
+
+def compare(groups: dict[str, Group], axes: Axes, evaluated: int) -> None:
     curves = {label: binned(group) for label, group in groups.items()}
-    finals = {label: means[:, -BINS // 10 :].mean(1) for label, (_, means, _) in curves.items()}
-    plain, dense, start = finals["PPO"].mean(), finals["PPO, dense"].mean(), curves["PPO"][2]
-    for label, (episodes, means, _) in curves.items():
-        passing = episodes[means.mean(0) >= start + 0.95 * (plain - start)]
-        final, gap = finals[label], (finals[label].mean() - plain) / (dense - plain)
-        cells = [f"{final.mean():.1f} ({final.min():.1f} to {final.max():.1f})"]
-        cells += [
-            f"{passing[0]:,.0f}" if len(passing) else "never",
-            f"{gap:.0%}" if dense > plain else "",
-        ]
-        print(f"| {name} | {label} | {' | '.join(cells)} |")
-        colour = COLOURS.get(label, "tab:orange")
-        axes.plot(episodes, means.mean(0), color=colour, label=label)
-        axes.fill_between(episodes, means.min(0), means.max(0), color=colour, alpha=0.15, lw=0)
-    axes.set(title=name, xlabel="Episodes", ylabel="Return")
-    axes.spines[["top", "right"]].set_visible(False)
+    # Before any update, every learner plays at random.
+    runs = [run for group in groups.values() for run in group.runs]
+    start = fmean(read_curve(run.folder, run.config)[0, 3] for run in runs)
+    print(f"The first episodes earn {start:.1f}.")
+    print("| Learner | Final | Greedy | To 95% of its gain | STAS to the same |")
+    for label, (episodes, returns) in curves.items():
+        final = returns[:, -BINS // 10 :].mean(1)
+        level = start + 0.95 * (final.mean() - start)
+        cells = [cell(final), cell(greedy(groups[label], evaluated))]
+        cells += [to_reach(level, *curves[name]) for name in (label, STAS) if name in curves]
+        print(f"| {label} | {' | '.join(cells)} |", flush=True)
+        mean, half = interval(returns)
+        colour = axes.plot(episodes, mean, color=COLOURS.get(label), label=label)[0].get_color()
+        axes.fill_between(episodes, mean - half, mean + half, color=colour, alpha=0.15, lw=0)
+    axes.set(ylabel="Return")
 
 
-def solving(group: Group) -> None:
-    results = [folders.read_result(run.folder) for run in group.runs]
-    episodes = sorted(r["solved_at"]["episodes"] if r["solved_at"] else np.inf for r in results)
-    seconds = max(result["final"]["seconds"] for result in results)
-    each = ", ".join(f"{count:,.0f}" for count in episodes)
-    print(f"{group.learner}: median {np.median(episodes):,.0f} of {each}; at most {seconds:.0f} s")
+def solving(groups: dict[str, Group], axes: Axes) -> None:
+    print("| Learner | Solved | Median episodes | Interval | Mean seconds |")
+    for label, group in groups.items():
+        results = [folders.read_result(run.folder) for run in group.runs]
+        costs = np.sort([r["solved_at"]["episodes"] if r["solved_at"] else np.inf for r in results])
+        solved, seconds = np.isfinite(costs), fmean(r["final"]["seconds"] for r in results)
+        median = "{:,.0f} | {:,.0f} to {:,.0f}".format(*median_to_solve(costs))
+        print(f"| {label} | {solved.sum()} of {len(costs)} | {median} | {seconds:.0f} |")
+        ends = [0, *costs[solved], group.config.steps // 40]  # the fewest that the budget holds
+        shares = np.minimum(np.arange(len(ends)), solved.sum()) / len(costs)
+        axes.step(np.maximum.accumulate(ends), shares, where="post", color=COLOURS[label])
+    axes.set(ylabel="Share of seeds solved")
 
 
-def main(sweeps: list[Path], /, figure: Path | None = None) -> None:
-    tasks: dict[tuple[str, int], dict[str, Group]] = defaultdict(dict)
-    for group in load_groups(sweeps)[0]:
-        config = group.config
+def panel_of(group: Group) -> str:
+    """Its task. The dense reward has the same returns, so it shares the episodic one's."""
+    config = group.config
+    if config.env == "AliceBob-v0":
+        return "Alice & Bob"
+    return f"{config.env[len('Episodic') : -3]}, {config.env_kwargs.get('n_agents', 3)} agents"
+
+
+def main(sweeps: list[Path], /, figure: Path | None = None, evaluated: int = 320) -> None:
+    """Each final agent also plays `evaluated` episodes greedily."""
+    tune_torch()
+    panels: dict[str, dict[str, Group]] = defaultdict(dict)
+    for group in (group for sweep in sweeps for group in load_groups([sweep])[0]):
         if group.statuses.keys() != {"finished"}:
             raise SystemExit(f"{group.learner} on {group.task} has unfinished runs.")
-        if config.env == "AliceBob-v0":
-            solving(group)
+        if panels[panel_of(group)].setdefault(group.learner, group) is not group:
+            raise SystemExit(f"Two sweeps have {group.learner} on {group.task}: read them apart.")
+    columns = min(len(panels), 3 if len(panels) % 3 == 0 else 2)
+    rows = -(-len(panels) // columns)
+    canvas = Figure((max(7, 4 * columns), 3.4 * rows + 0.6), layout="constrained")
+    for index, (name, groups) in enumerate(panels.items(), 1):
+        print(f"\n{name}")
+        axes = canvas.add_subplot(rows, columns, index, title=name, xlabel="Episodes")
+        axes.spines[["top", "right"]].set_visible(False)
+        if name == "Alice & Bob":
+            solving(groups, axes)
         else:
-            label = "PPO, dense" if config.env_kwargs.get("dense") else group.learner
-            tasks[config.env[len("Episodic") : -3], config.env_kwargs["n_agents"]][label] = group
-    canvas = Figure((10, 6), layout="constrained")
-    print("| Task | Learner | Final return | Episodes to 95% of PPO's gain | Gap closed |")
-    for index, ((task, n_agents), groups) in enumerate(sorted(tasks.items())):
-        compare(
-            f"{task}, {n_agents}", groups, canvas.add_subplot(2, -(-len(tasks) // 2), index + 1)
-        )
+            compare(groups, axes, evaluated)
     if figure:
-        canvas.legend(
-            *canvas.axes[0].get_legend_handles_labels(),
-            loc="outside upper center",
-            ncols=4,
-            frameon=False,
-        )
+        handles = canvas.axes[-1].get_legend_handles_labels()
+        canvas.legend(*handles, loc="outside upper center", ncols=2 * columns + 1, frameon=False)
         save_figure(canvas, figure)
 
 

@@ -50,6 +50,10 @@ class Crew(ParallelEnv):
         }
 
 
+def solo():
+    return Crew(n_agents=1)
+
+
 @dataclass(eq=False)
 class Signature(CreditMethod):
     """Pays agent i 100 i + t + 10 x the next agent's action: wrong unless teammates line up."""
@@ -130,3 +134,84 @@ class Relay(ParallelEnv):
             {"first": {}, "second": {}},
         )
         return tuple({agent: column[agent] for agent in present} for column in columns)
+
+
+class Game(ParallelEnv):
+    """A team moves through numbered states, which all see one-hot.
+
+    `rule(state, actions)` gives the next state, or None at the end, and the team's reward.
+    With `limit`, an episode is cut short after that many steps.
+    """
+
+    def __init__(self, rule, n_agents=2, n_states=1, choices=None, limit=None):
+        self.metadata, self.render_mode = {"name": "game"}, None
+        self.possible_agents = [f"player_{index}" for index in range(n_agents)]
+        self.rule, self.limit, self.choices = rule, limit, choices or spaces.Discrete(2)
+        self.seen = spaces.Box(0, 1, (n_states,), np.float32)
+
+    def observation_space(self, agent):
+        return self.seen
+
+    def action_space(self, agent):
+        return self.choices
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.place, self.time = self.possible_agents[:], 0, 0
+        return self.observe(), {agent: {} for agent in self.agents}
+
+    def step(self, actions):
+        agents = self.agents
+        assert all(actions[agent] in self.choices for agent in agents)
+        place, reward = self.rule(self.place, [actions[agent] for agent in agents])
+        self.place, self.time = place or 0, self.time + 1
+        ended, cut = place is None, place is not None and self.time == self.limit
+        self.agents = [] if ended or cut else agents
+        return self.observe(), *(dict.fromkeys(agents, v) for v in (float(reward), ended, cut, {}))
+
+    def observe(self):
+        return dict.fromkeys(
+            self.possible_agents, np.eye(len(self.seen.low), dtype="f")[self.place]
+        )
+
+
+def two_step_rule(state, actions):
+    """Rashid et al.'s: the first agent picks a sure 7, or a game with 8 for agreeing on 1."""
+    if state == 0:
+        return 1 + actions[0], 0
+    return None, 7 if state == 1 else [[0, 1], [1, 8]][actions[0]][actions[1]]
+
+
+class Secret(Game):
+    """Pays a coin that only `state()` shows, at every step, and is cut short after two."""
+
+    state_space = spaces.Dict(coin=spaces.Discrete(2))
+
+    def __init__(self):
+        super().__init__(lambda state, actions: (0, self.coin), limit=2)
+        self.coin = 0
+
+    def reset(self, seed=None, options=None):
+        self.coin = 1 - self.coin
+        return super().reset(seed, options)
+
+    def state(self):
+        return {"coin": self.coin}
+
+
+class Turnstile(Game):
+    """Choice 2 would pay best, and is never allowed. Nor is choice t mod 2, at time t."""
+
+    def __init__(self):
+        super().__init__(self.pay, choices=spaces.Discrete(4), limit=3)
+        self.seen = spaces.Dict(observation=self.seen, action_mask=spaces.MultiBinary(4))
+
+    def pay(self, state, actions):
+        assert self.mask()[actions].all(), "a forbidden action was taken"
+        return 0, sum(action == 3 for action in actions)
+
+    def mask(self):
+        return np.array([self.time % 2, 1 - self.time % 2, 0, 1], np.int8)
+
+    def observe(self):
+        seen = {"observation": np.ones(1, "f"), "action_mask": self.mask()}
+        return dict.fromkeys(self.possible_agents, seen)

@@ -14,12 +14,13 @@ from stable_baselines3 import DQN
 from delayed_baselines import training
 from delayed_baselines.config import RunConfig
 from delayed_baselines.devices import choose_device
+from delayed_baselines.learners import COMA, QMIX, SQDDPG
 from delayed_baselines.presets import configure
 from delayed_plugins import METHODS, Setting
-from delayed_wrappers import wrap
+from delayed_wrappers import make_vec_env, wrap
 from delayed_wrappers.stas import STAS
 from lab import cli, read_json
-from team_toys import game
+from team_toys import Crew, game
 from toys import Levers, random_episodes, run_python
 
 NEEDS_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -86,6 +87,16 @@ def test_stas_learns_and_scores_as_on_the_cpu(device):
     np.testing.assert_allclose(there.credit(batches[-1]), expected, atol=0.2)
     with_dropout = STAS(replace(setting, device=device), dropout=0.5)
     assert with_dropout.fit(batches[0])["loss"] < 2
+
+
+@on_both
+@pytest.mark.parametrize("learner", [QMIX, COMA, SQDDPG])
+def test_a_team_learner_learns_a_late_reward_and_opens_on_the_cpu(learner, device, tmp_path):
+    envs = make_vec_env(Crew, 8, per_agent=True)
+    agent = learner("MlpPolicy", envs, passes=8, width=32, seed=0, device=device).learn(8000)
+    agent.save(tmp_path / "agent")
+    agent = learner.load(tmp_path / "agent", device="cpu")
+    assert agent.predict(envs.reset(), deterministic=True)[0].all()  # each is paid for a first 1
 
 
 @on_both

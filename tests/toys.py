@@ -98,14 +98,6 @@ class AnySpaces(gym.Env):
 
 
 @dataclass(eq=False)
-class Even(CreditMethod):
-    keeps_return = True
-
-    def credit(self, episodes):
-        return episodes.per_step(episodes.returns / episodes.lengths)
-
-
-@dataclass(eq=False)
 class Bonus(CreditMethod):
     """Adds `amount` at one step, and notes the episodes that it is fitted on."""
 

@@ -37,7 +37,7 @@ def sweep(
     """Train a grid of tasks, learners, methods and seeds. The same command continues it.
 
     Args:
-        sweep: A TOML file, or smoke, trt-delay, trt-gift-size, trt-gift-variance or trt-agent.
+        sweep: A TOML file, or the name of a built-in sweep, such as smoke, trt-delay or stas-3.
         out: The folder. By default runs/NAME.
         dry_run: Check the settings and list the runs, with nothing trained or written.
         seeds: Report on this many seeds, in place of the file's.

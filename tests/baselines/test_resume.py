@@ -69,6 +69,7 @@ def test_a_resumed_run_is_the_run_that_never_stopped(algo, method, options, tmp_
 def test_every_learner_goes_on_with_its_counts(algo, tmp_path):
     task = "Pendulum-v1" if algo in ("sac", "td3", "ddpg", "tqc", "crossq") else "CartPole-v1"
     task = "toys:Levers" if algo == "maskable-ppo" else task
+    task = "team_toys:solo" if algo in ("qmix", "coma", "sqddpg") else task
     accepted = LEARNERS.load(algo).__init__.__code__.co_varnames
     small = {"n_steps": 64, "learning_starts": 290, "batch_size": 16, "n_epochs": 1, "n_delta": 1}
     options = {name: value for name, value in small.items() if name in accepted}

@@ -52,6 +52,16 @@ def test_an_entry_overrides_the_top_and_the_command_line_overrides_all(planned):
     ]
 
 
+def test_a_learner_may_have_methods_of_its_own(planned):
+    text = """method = "none"
+        algo = ["a2c", {name = "ppo", Methods = ["uniform", {name = "trt", n_envs = 3}]}]"""
+    assert [(arm[0].learner, arm[0].choices.get("n_envs")) for arm in planned(BASE + text)] == [
+        ("a2c", None),
+        ("ppo + uniform", None),
+        ("ppo + trt", 3),
+    ]
+
+
 def test_a_cap_gives_each_learner_as_many_candidates_and_a_higher_one_adds_to_them(planned):
     axes = "".join(f"algo_kwargs.option{i} = [1, 2, 3]\n" for i in range(40))
     few, more = (

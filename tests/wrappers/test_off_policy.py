@@ -30,7 +30,8 @@ from delayed_wrappers import (
     make_vec_env,
     wrap,
 )
-from toys import AnySpaces, Even, Levers, Scripted, collector, run_python, stored
+from delayed_wrappers.uniform import Uniform
+from toys import AnySpaces, Levers, Scripted, collector, run_python, stored
 
 LEARNERS = [DQN, QRDQN, SAC, TD3, DDPG, TQC, CrossQ]
 SMALL = {"policy_kwargs": {"net_arch": [8]}, "batch_size": 8, "learning_starts": 20, "seed": 0}
@@ -412,7 +413,10 @@ class Mine(ReplayBuffer):
     ("act", "message"),
     [
         (lambda: TRTWrapper(NStepWrapper(small(DQN))), "ForecastTRT must be innermost"),
-        (lambda: wrap(NStepWrapper(TRTWrapper(small(DQN))), Even), "already has a credit method"),
+        (
+            lambda: wrap(NStepWrapper(TRTWrapper(small(DQN))), Uniform),
+            "already has a credit method",
+        ),
         (lambda: wrap(small(DQN), "n-step+per+n-step"), "already has NStep"),
         (lambda: NStepWrapper(small(DQN, n_steps=5)), "n_steps=5, and NStep has n=3"),
         (lambda: NStepWrapper(small(DQN), n=2.5), "whole number"),

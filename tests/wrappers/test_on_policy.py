@@ -19,7 +19,8 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from delayed_plugins import CreditMethod
 from delayed_wrappers import CreditCallback, NStepWrapper, TRTWrapper, wrap
-from toys import Bonus, Even, HindsightBonus, Levers, Scripted
+from delayed_wrappers.uniform import Uniform
+from toys import Bonus, HindsightBonus, Levers, Scripted
 
 LEARNERS = [A2C, PPO, RecurrentPPO, MaskablePPO, TRPO]
 pytestmark = pytest.mark.filterwarnings("ignore:You have specified a mini-batch")
@@ -86,7 +87,7 @@ def test_an_n_step_window_stops_at_the_rollouts_end_and_only_within_the_wrapper(
 
 def test_the_learner_gets_the_credit_and_the_logs_the_true_return():
     agent, updates = spy(PPO, Scripted([0, 0, 0, 8]), n_steps=8)
-    wrapped = wrap(agent, Even).learn(8)
+    wrapped = wrap(agent, Uniform).learn(8)
     assert updates[0]["rewards"].tolist() == [2] * 8
     assert [episode["r"] for episode in agent.ep_info_buffer] == [8, 8]
     assert evaluate_policy(wrapped, Monitor(Scripted([0, 0, 0, 8])))[0] == 8
@@ -108,7 +109,7 @@ def test_a_time_limits_bootstrap_stays_out_of_the_method(learner, method, termin
 def test_hindsight_lengthens_short_rollouts_and_says_so(learner, caplog):
     agent, updates = spy(learner, Scripted([0] * 149 + [300]), n_steps=5)
     with caplog.at_level(logging.WARNING):
-        wrap(agent, Even).learn(300)
+        wrap(agent, Uniform).learn(300)
     assert [update["rewards"].tolist() for update in updates] == [[2] * 150] * 2
     assert caplog.text.count("150 steps in place of 5") == 1
 
@@ -118,7 +119,7 @@ def test_hindsight_trains_on_every_step_once_whatever_the_lengths(n_steps):
     scripts = [[0] * (length - 1) + [length**2] for length in (3, 7, 1, 11, 4)]
     envs = DummyVecEnv([lambda: Scripted(*scripts[:3]), lambda: Scripted(*scripts[3:])])
     agent, updates = spy(A2C, envs, n_steps=n_steps, gamma=1)
-    wrap(agent, Even).learn(160)
+    wrap(agent, Uniform).learn(160)
     time, length = joined(updates, "observations"), joined(updates, "rewards")
     assert 160 - 2 * 11 - 2 * n_steps <= len(time) <= 160
     assert np.array_equal(joined(updates, "returns"), length * (length - time))
@@ -182,7 +183,7 @@ def test_the_callback_trains_as_the_wrapper_does():
 
 def test_a_last_minibatch_of_one_step_gives_no_nan():
     agent = MaskablePPO("MlpPolicy", Scripted([0] * 8 + [1]), n_steps=4, batch_size=4)
-    wrap(agent, Even).learn(12)
+    wrap(agent, Uniform).learn(12)
     assert agent._n_updates and np.isfinite(agent.policy.parameters_to_vector()).all()
 
 
@@ -211,7 +212,7 @@ def test_the_wrapper_stands_in_for_the_agent():
 
 
 def test_hooks_are_removed_after_an_error():
-    agent = wrap(A2C("MlpPolicy", Scripted([0] * 3)), Even)
+    agent = wrap(A2C("MlpPolicy", Scripted([0] * 3)), Uniform)
     with pytest.raises(ZeroDivisionError):
         agent.learn(20, lambda *_: 1 / 0)
     agent.agent.learn(20)
@@ -258,7 +259,7 @@ def test_bad_episodes_and_bad_credit_are_errors(script, credit, message):
 
 
 def test_a_call_of_learn_that_changes_nothing_says_so():
-    agent = wrap(A2C("MlpPolicy", Scripted([0] * 49 + [1])), Even).learn(50)
+    agent = wrap(A2C("MlpPolicy", Scripted([0] * 49 + [1])), Uniform).learn(50)
     with pytest.warns(UserWarning, match="made no update"):
         agent.learn(40)
     with pytest.warns(UserWarning, match="moved no reward"):
@@ -283,7 +284,7 @@ def test_a_methods_slips_are_errors():
     class Leaky(HindsightBonus):
         keeps_return = True
 
-    class Undecorated(Even):
+    class Undecorated(Uniform):
         share: float = 1.0
 
     agent = A2C("MlpPolicy", Scripted([0, 1]))
@@ -295,8 +296,8 @@ def test_a_methods_slips_are_errors():
     with pytest.raises(TypeError, match="subclass of CreditMethod"):
         wrap(agent, dict)
     with pytest.raises(TypeError, match="JSON"):
-        wrap(agent, dataclass(type("Odd", (Even,), {"__annotations__": {"x": set}})), x={1})
+        wrap(agent, dataclass(type("Odd", (Uniform,), {"__annotations__": {"x": set}})), x={1})
     with pytest.raises(ValueError, match="Did you mean rewards"):
-        type("Typo", (Even,), {"enters": "reward"})
+        type("Typo", (Uniform,), {"enters": "reward"})
     with pytest.raises(AttributeError, match="method's option"):
         TRTWrapper(agent).alpha = 0

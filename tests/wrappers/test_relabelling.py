@@ -15,7 +15,8 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from delayed_plugins import CreditMethod
 from delayed_wrappers import NStepWrapper, TRTWrapper, load, make_vec_env, wrap
-from toys import AnySpaces, Bonus, Even, HindsightBonus, Levers, Scripted, collector, stored
+from delayed_wrappers.uniform import Uniform
+from toys import AnySpaces, Bonus, HindsightBonus, Levers, Scripted, collector, stored
 
 
 def drawn(agent):
@@ -26,7 +27,7 @@ def drawn(agent):
 
 
 def test_samples_carry_the_credit_and_all_else_the_reward():
-    agent = wrap(collector(Scripted([0, 0, 0, 8])), Even).learn(7)
+    agent = wrap(collector(Scripted([0, 0, 0, 8])), Uniform).learn(7)
     assert drawn(agent) == {(0, 2), (1, 2), (2, 2), (3, 2)}  # none from the running episode
     assert agent.replay_buffer.rewards[:7, 0].tolist() == [0, 0, 0, 8, 0, 0, 0]
     assert agent.ep_info_buffer[0]["r"] == evaluate_policy(agent, agent.get_env(), 1)[0] == 8
@@ -75,7 +76,7 @@ def test_no_sample_is_staler_than_the_bound(method, size, bound, given):
 
 def test_old_rows_follow_a_changed_model():
     agent = wrap(collector(Scripted([0, 0, 0, 8])), HindsightBonus).learn(8)
-    agent.method.credit = Even(agent.method.setting).credit
+    agent.method.credit = Uniform(agent.method.setting).credit
     assert stored(agent, "rewards") == [1, 0, 0, 8] * 2
     agent.replay_buffer.relabel()
     assert stored(agent, "rewards") == [2] * 8
@@ -98,7 +99,7 @@ def test_each_episode_is_fitted_once_and_whole_however_small_the_replay(method, 
 
 def test_an_episode_that_the_replay_cannot_hold_is_an_error():
     with pytest.raises(ValueError, match=r"passed 6 steps.*Raise buffer_size"):
-        wrap(collector(Scripted([0] * 7), buffer_size=6), Even).learn(20)
+        wrap(collector(Scripted([0] * 7), buffer_size=6), Uniform).learn(20)
 
 
 def test_a_causal_method_scores_a_running_episode_piece_by_piece():
@@ -110,7 +111,7 @@ def test_a_causal_method_scores_a_running_episode_piece_by_piece():
 
 
 def test_a_hindsight_method_trains_only_once_an_episode_has_ended():
-    agent = wrap(collector(Scripted([0] * 149 + [1]), learning_starts=100), Even)
+    agent = wrap(collector(Scripted([0] * 149 + [1]), learning_starts=100), Uniform)
     with pytest.warns(UserWarning, match="made no update"):
         agent.learn(149)
     assert agent._n_updates == 0 and agent.learn(3, reset_num_timesteps=False)._n_updates == 3
@@ -177,7 +178,7 @@ def test_a_hindsight_method_takes_no_credit_from_another_methods_file():
         io.BytesIO(),
     )
     first.save_replay_buffer(file)
-    second = wrap(collector(Scripted([0, 0, 0, 8])), Even).learn(4)
+    second = wrap(collector(Scripted([0, 0, 0, 8])), Uniform).learn(4)
     second.load_replay_buffer(io.BytesIO(file.getvalue()))
     assert {reward for _, reward in drawn(second)} == {2}
 

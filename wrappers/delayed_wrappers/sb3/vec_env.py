@@ -49,7 +49,7 @@ def make_vec_env(
 def as_per_agent(env: Any) -> VecEnv:
     """A team in any form, as a per-agent `VecEnv`: an id, a function, or any of its views."""
     if isinstance(env, VectorEnv):
-        env = BatchVecEnv(env)
+        raise ValueError("SB3 has a batch of its own: use delayed_wrappers.make_vec_env(id, n).")
     if not isinstance(env, VecEnv):
         is_made = isinstance(env, gym.Env | ParallelEnv | AECEnv)
         env = make_vec_env(partial(lambda made: made, env) if is_made else env)
@@ -104,9 +104,7 @@ class BatchVecEnv(VecEnv):
 
     def __init__(self, batch: VectorEnv) -> None:
         if batch.metadata.get("autoreset_mode") is not AutoresetMode.SAME_STEP:
-            raise ValueError(
-                "SB3 needs a vector environment with autoreset_mode=SAME_STEP: use make_vec_env."
-            )
+            raise ValueError("SB3 needs a vector environment with autoreset_mode=SAME_STEP.")
         self.batch = batch
         super().__init__(batch.num_envs, batch.single_observation_space, batch.single_action_space)
         self._returns = np.zeros(self.num_envs)

@@ -29,6 +29,7 @@ from delayed_wrappers.sb3.vec_env import as_per_agent
 from delayed_wrappers.teams.padding import Padding
 
 FORMAT = 1
+ARCHITECTURE = ("width", "memory", "pairs", "global_state", "mixer", "mixing_width")
 
 
 @dataclass(eq=False, repr=False)
@@ -137,6 +138,9 @@ class TeamAgent(BaseAlgorithm):
         if saved["learner"] != cls._kind():
             raise ValueError(f"{path} holds {saved['learner']}, not {cls._kind()}.")
         check_format(path, saved["format"], FORMAT)
+        for name in kwargs.keys() & set(ARCHITECTURE):
+            if kwargs[name] != data.get(name, kwargs[name]):
+                raise ValueError(f"{name} shaped the saved networks, and is fixed at {data[name]}.")
         sb3_own = ("custom_objects", "print_system_info", "force_reset")
         check_options(cls, {k: v for k, v in kwargs.items() if k not in sb3_own}, cls.__name__)
         return super().load(path, env, *args, **kwargs)
