@@ -15,7 +15,8 @@ from stable_baselines3.common.callbacks import BaseCallback
 
 from delayed_baselines.devices import tune_torch
 from delayed_baselines.presets import configure
-from delayed_baselines.training import Trainer, train
+from delayed_baselines.sweeps import worker
+from delayed_baselines.training import Trainer
 from speed import keep_to_one_core, peer_rate
 from team_speed import training_rate
 
@@ -49,8 +50,7 @@ def timed(env_id: str, algo: str, episodes: int, **choices) -> tuple[float, floa
 
 
 def peak_megabytes(algo: str) -> float:
-    """With 15 agents: fill the replay, train, write a checkpoint, and resume from it."""
-    tune_torch(1)
+    """A sweep's worker, with 15 agents: fill the replay, train, write a checkpoint, and resume."""
     episodes = 3840
     config = configure(
         "EpisodicSpread-v0",
@@ -60,8 +60,10 @@ def peak_megabytes(algo: str) -> float:
         algo_kwargs={"learning_starts": episodes},
     )
     with tempfile.TemporaryDirectory() as folder:
-        train(config, Path(folder), should_stop=lambda frames: frames >= 25 * episodes)
-        train(config, Path(folder), resume=True)
+        job = worker.Job(config, Path(folder), 60)
+        for stop in (lambda frames: frames >= 25 * episodes, lambda frames: False):
+            if failure := worker.train(worker.Resources(), job, stop).traceback:
+                raise RuntimeError(failure)
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 

@@ -1,5 +1,6 @@
 """The interface and the core that QMIX, COMA and SQDDPG share."""
 
+import gc
 import json
 import zipfile
 from pathlib import Path
@@ -20,7 +21,9 @@ from delayed_baselines import training
 from delayed_baselines.learners import COMA, QMIX, SQDDPG
 from delayed_baselines.learners.teams import batch, collector
 from delayed_baselines.learners.teams.actions import ActionCode
+from delayed_baselines.learners.teams.replay import TeamReplay
 from delayed_baselines.presets import configure
+from delayed_baselines.sweeps import worker
 from delayed_wrappers import STASWrapper, make_vec_env
 from lab import cli, curve_of, read_csv, read_json
 from simulated_gpu import DEVICE, SimulatedGPU
@@ -275,6 +278,21 @@ def test_a_resumed_run_is_the_one_that_never_stopped(algo, tmp_path):
     assert curve_of(whole) == curve_of(parts)
     assert read_json(whole / "result.json")["final"]["episodes"] == 40
     assert cli("eval whole --episodes 5") == cli("play whole --gif a.gif") == 0
+
+
+def test_a_worker_frees_a_runs_replay_before_the_next(tmp_path):
+    config = configure("EpisodicTag-v0", "coma", steps=100, n_envs=4, algo_kwargs=QUICK)
+
+    def replays_after_a_run(name):
+        job = worker.Job(config, tmp_path / name, 60)
+        assert not worker.train(worker.Resources(), job, lambda frames: False).traceback
+        return sum(type(each) is TeamReplay for each in gc.get_objects())
+
+    gc.disable()
+    try:
+        assert replays_after_a_run("first") == replays_after_a_run("second")
+    finally:
+        gc.enable()
 
 
 @every_learner

@@ -1,5 +1,6 @@
 """What a worker process does, locally or on a Ray node. It imports torch at its first job."""
 
+import gc
 import logging
 import os
 import traceback
@@ -73,6 +74,7 @@ def train(resources: Resources, job: Job, should_stop: Callable[[int], bool]) ->
     _prepare(resources)
     from delayed_baselines import training
 
+    gc.collect()  # the last run's agent is in a cycle with its callbacks, and holds its replay
     failure = ""
     with warnings.catch_warnings(record=True) as caught:
         try:
