@@ -10,7 +10,7 @@ from scipy.stats import pearsonr
 
 from delayed_baselines.building import make_envs
 from delayed_baselines.devices import tune_torch
-from delayed_baselines.evaluation import episode_of, steps
+from delayed_baselines.evaluation import episodes_of, steps
 from delayed_baselines.reports.loading import load_groups
 from delayed_baselines.runs import Run
 from delayed_plugins import Episodes
@@ -20,9 +20,7 @@ LEARNERS = ("COMA", "QMIX", "SQDDPG", "PPO + STAS")
 
 
 def played(agent, seed: int, length: int = 25) -> Episodes:
-    """An episode of each slot."""
-    taken = list(islice(steps(agent, seed, deterministic=False), length))
-    return Episodes.concatenate([episode_of(taken, slot) for slot in range(len(taken[0].dones))])
+    return episodes_of(list(islice(steps(agent, seed, deterministic=False), length)))
 
 
 def random_player(envs, seed: int) -> SimpleNamespace:

@@ -198,6 +198,31 @@ class Secret(Game):
         return {"coin": self.coin}
 
 
+class Whispered(Game):
+    """Only `info` says that choice 2, which is never allowed, is not. It has a state of its own."""
+
+    state_space = spaces.Discrete(3)
+
+    def __init__(self, render_mode=None):
+        super().__init__(self.pay, choices=spaces.Discrete(3))
+
+    def pay(self, state, actions):
+        assert 2 not in actions, "a forbidden action was taken"
+        return None if self.time else 0, sum(actions)
+
+    def reset(self, seed=None, options=None):
+        return super().reset()[0], self.infos()
+
+    def step(self, actions):
+        return *super().step(actions)[:4], self.infos()
+
+    def infos(self):
+        return {agent: {"action_mask": np.int8([1, 1, 0])} for agent in self.possible_agents}
+
+    def state(self):
+        return self.time
+
+
 class Turnstile(Game):
     """Choice 2 would pay best, and is never allowed. Nor is choice t mod 2, at time t."""
 

@@ -11,6 +11,7 @@ from sb3_contrib.common.maskable.utils import get_action_masks
 from stable_baselines3.common.vec_env import VecEnv
 
 from delayed_baselines.building import env_seed, make_envs
+from delayed_baselines.learners.teams.agent import TeamAgent
 from delayed_baselines.metrics import episode_result
 from delayed_baselines.runs import Run
 from delayed_baselines.tasks import make_env
@@ -30,6 +31,9 @@ class Step:
     rewards: np.ndarray
     dones: np.ndarray
     infos: list[dict[str, Any]]
+    masks: np.ndarray | None
+    states: Any
+    """The teams' global ones before the step, if the agent's critic reads them."""
 
 
 def steps(agent: Any, seed: int, deterministic: bool) -> Iterator[Step]:
@@ -42,11 +46,12 @@ def steps(agent: Any, seed: int, deterministic: bool) -> Iterator[Step]:
     lengths = np.zeros(envs.num_envs, int)
     while lengths.max() < CreditMethod.max_length:
         masks = {"action_masks": get_action_masks(envs)} if needs_masks else {}
+        states = agent.critic_states() if isinstance(agent, TeamAgent) else None
         actions, memory = agent.predict(obs, memory, starts, deterministic=deterministic, **masks)
         next_obs, rewards, starts, infos = envs.step(actions)
         if normalizer is not None:
             rewards = normalizer.get_original_reward()
-        yield Step(obs, actions, rewards, starts, infos)
+        yield Step(obs, actions, rewards, starts, infos, masks.get("action_masks"), states)
         obs, lengths = next_obs, (lengths + 1) * ~starts
     raise ValueError(f"An episode has passed {CreditMethod.max_length:,} steps without ending.")
 
@@ -95,15 +100,20 @@ class Filmed(gym.Wrapper):
 
     def _shoot(self, outcome: Any) -> Any:
         if not self._is_over:
-            frame: Any = self.env.render()
+            try:
+                frame: Any = self.env.render()
+            except NotImplementedError as error:
+                raise ValueError(
+                    "The environment has no render(), so it cannot be shown."
+                ) from error
             self._on_frame(frame)
         return outcome
 
 
 def play_episode(
     run: Run, deterministic: bool, on_frame: Callable[[np.ndarray], None] | None
-) -> tuple[Any, Episodes, dict[str, float]]:
-    """Play one episode; return the agent, the episode as each slot saw it, and the result."""
+) -> tuple[Any, list[Step], dict[str, float]]:
+    """Play one episode; return the agent, its steps, and the result."""
     env = Filmed(make_env(run.config, "rgb_array"), on_frame) if on_frame else make_env(run.config)
     agent = run.load_agent(make_vec_env(lambda: env))
     taken = []
@@ -112,8 +122,12 @@ def play_episode(
         if step.dones[0]:
             break
     env.close()
-    by_slot = [episode_of(taken, slot) for slot in range(len(taken[0].dones))]
-    return agent, Episodes.concatenate(by_slot), _team_result(taken[-1].infos)
+    return agent, taken, _team_result(taken[-1].infos)
+
+
+def episodes_of(taken: Sequence[Step]) -> Episodes:
+    """An episode of each slot, if all ran over exactly the steps `taken`."""
+    return Episodes.concatenate([episode_of(taken, slot) for slot in range(len(taken[0].dones))])
 
 
 def episode_of(taken: Sequence[Step], env: int) -> Episodes:

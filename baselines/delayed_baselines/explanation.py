@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
@@ -13,12 +14,14 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from delayed_baselines.evaluation import play_episode
+from delayed_baselines.evaluation import Step, episodes_of, play_episode
 from delayed_baselines.film import Film, save_gif
 from delayed_baselines.folders import write_csv
+from delayed_baselines.learners.teams.learner import TeamLearner
 from delayed_baselines.plots import save_figure
 from delayed_baselines.runs import Run
 from delayed_baselines.tasks import make_env, task_of
+from delayed_plugins import LEARNERS, Episodes, map_observations
 from delayed_plugins.stacks import is_replay_method, stack_names
 from delayed_wrappers.sb3.per_agent import agents_of
 
@@ -53,26 +56,47 @@ class Explanation:
 
 
 def has_credit(run: Run) -> bool:
-    return run.config.method != "none" and not is_replay_method(stack_names(run.config.method)[0])
+    if run.config.method == "none":
+        learner: Any = LEARNERS.load(run.config.algo)
+        return isinstance(learner, type) and issubclass(learner, TeamLearner)
+    return not is_replay_method(stack_names(run.config.method)[0])
+
+
+def can_draw(env: gym.Env) -> bool:
+    return "rgb_array" in env.metadata.get("render_modes", ())
+
+
+def _credit(
+    agent: Any, slots: Episodes, taken: Sequence[Step]
+) -> tuple[np.ndarray, Mapping[str, np.ndarray]]:
+    """The credit of one team's slots, and the evidence for it."""
+    if not isinstance(agent, TeamLearner):
+        return agent.credit(slots), agent.explain(slots)
+    states = masks = None
+    if taken[0].states is not None:
+        states = map_observations(lambda *rows: np.concatenate(rows), *(s.states for s in taken))
+    if taken[0].masks is not None:
+        masks = np.stack([np.asarray(step.masks) for step in taken], 1)
+    return agent.credit(slots, states, masks), {}
 
 
 def explain(run: Run, deterministic: bool = False) -> Explanation:
-    """Play one episode, and ask the run's method for its credit."""
+    """Play one episode, and ask the run's method or team learner for its credit."""
     if not has_credit(run):
         raise ValueError(
             f"{run.folder} was trained with --method {run.config.method}: it has no credit to show."
         )
     film, env = Film(), make_env(run.config)
-    can_draw = "rgb_array" in env.metadata.get("render_modes", ())
-    agent, slots, result = play_episode(run, deterministic, film.add if can_draw else None)
+    agent, taken, result = play_episode(run, deterministic, film.add if can_draw(env) else None)
+    slots = episodes_of(taken)
     names = getattr(task_of(run.config), "action_names", ())
     actions = [
         [names[a] if names and a.ndim == 0 else str(a.round(2)) for a in slots[index].actions]
         for index in range(len(slots))
     ]
-    rewards, credit = slots.pad(slots.rewards).mean(0), slots.pad(agent.credit(slots))
+    rewards, (credit, evidence) = slots.pad(slots.rewards).mean(0), _credit(agent, slots, taken)
     agents = [str(name) for name in agents_of(env)]
-    return Explanation(agents, rewards, credit, actions, agent.explain(slots), film, result)
+    return Explanation(agents, rewards, slots.pad(credit), actions, evidence, film, result)
 
 
 def save_explanation(explanation: Explanation, folder: Path) -> list[Path]:

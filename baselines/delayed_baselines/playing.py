@@ -10,7 +10,7 @@ import pygame
 from stable_baselines3.common.monitor import Monitor
 
 from delayed_baselines.evaluation import play_episode
-from delayed_baselines.explanation import animation, explain, has_credit
+from delayed_baselines.explanation import animation, can_draw, explain, has_credit
 from delayed_baselines.metrics import episode_result
 from delayed_baselines.runs import Run
 from delayed_baselines.tasks import make_env
@@ -52,7 +52,8 @@ def watch(
     run: Run, deterministic: bool, on_frame: Callable[[np.ndarray], None]
 ) -> dict[str, float]:
     """One episode of the run's agent. A team's credit needs its chart, so it is played first."""
-    if not (has_credit(run) and agents_of(make_env(run.config, "rgb_array"))):
+    env = make_env(run.config, "rgb_array")
+    if not (has_credit(run) and agents_of(env) and can_draw(env)):
         return play_episode(run, deterministic, on_frame)[2]
     found = explain(run, deterministic)
     for frame in animation(found):

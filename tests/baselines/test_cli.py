@@ -4,7 +4,7 @@ import pygame
 import pytest
 
 from delayed_baselines import metrics
-from delayed_baselines.evaluation import play_episode
+from delayed_baselines.evaluation import episodes_of, play_episode
 from delayed_baselines.film import MAX_FRAMES, Film
 from delayed_baselines.runs import Run
 from delayed_plugins import LEARNERS
@@ -133,7 +133,8 @@ def test_a_normalised_run_is_explained_in_true_units(tmp_path, capsys):
         cli(f"train Pendulum-v1 --algo a2c --steps 400 --normalize-reward {options} --out a") == 0
     )
     assert "reward_moved" in capsys.readouterr().out
-    agent, episode, result = play_episode(Run.open(tmp_path / "a"), False, None)
+    agent, taken, result = play_episode(Run.open(tmp_path / "a"), False, None)
+    episode = episodes_of(taken)
     assert episode.returns[0] == pytest.approx(result["return"], rel=1e-4)
     raw = agent.policy.predict_values(agent.policy.obs_to_tensor(episode.observations[0])[0]).item()
     scale = read_json(tmp_path / "a/reward_scale.json")["var"] ** 0.5

@@ -11,6 +11,7 @@ import pytest
 import torch
 from gymnasium import spaces
 from mpe2 import simple_adversary_v3, simple_speaker_listener_v4
+from sb3_contrib.common.maskable.callbacks import MaskableEvalCallback
 from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import BaseCallback, CheckpointCallback, EvalCallback
 from stable_baselines3.common.logger import configure as configure_logger
@@ -27,7 +28,7 @@ from delayed_baselines.sweeps import worker
 from delayed_wrappers import STASWrapper, make_vec_env
 from lab import cli, curve_of, read_csv, read_json
 from simulated_gpu import DEVICE, SimulatedGPU
-from team_toys import Crew, Game, Relay, Secret, Turnstile
+from team_toys import Crew, Game, Relay, Secret, Turnstile, Whispered
 
 every_learner = pytest.mark.parametrize("learner", [QMIX, COMA, SQDDPG])
 QUICK = {"learning_starts": 4, "rollout_episodes": 2, "batch_size": 4, "passes": 4, "width": 8}
@@ -163,6 +164,30 @@ def test_forbidden_choices_are_never_taken(learner):
         cli(f"train team_toys:Turnstile --algo {learner.__name__.lower()} --steps 120 --out a") == 0
     )
     assert cli("eval a --episodes 3") == 0
+
+
+def test_masks_outside_the_observations_are_asked_for():
+    envs = make_vec_env(Whispered, 2, per_agent=True)
+    evaluation = MaskableEvalCallback(envs, eval_freq=10, deterministic=False, verbose=0)
+    quick(COMA, Whispered()).learn(60, evaluation).save("agent")
+    assert 0 < evaluation.best_mean_reward <= 4
+    with pytest.raises(ValueError, match="Pass action_masks="):
+        COMA.load("agent").predict(envs.reset())
+
+
+def test_explain_gives_the_learner_its_states_and_masks(tmp_path, capsys):
+    options = "memory=none learning_rate=1e-9 passes=64"
+    assert (
+        cli(f"train team_toys:Whispered --algo coma --steps 300 --out a --algo-kwargs {options}")
+        == 0
+    )
+    assert cli("explain a --out b") == 0
+    # The policy is still even between its two allowed choices, of which 1 pays 1.
+    for row in read_csv(tmp_path / "b/credit.csv"):
+        for name in ("player_0", "player_1"):
+            expected = int(row[f"action {name}"]) - 0.5
+            assert float(row[f"credit {name}"]) == pytest.approx(expected, abs=0.15)
+    assert cli("play a --gif a.gif") == 2 and "no render()" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

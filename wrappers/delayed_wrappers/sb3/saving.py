@@ -112,10 +112,8 @@ def read_saved(path: File) -> tuple[str | None, list[Saved]]:
     """The learner's name and the methods at `path`."""
     with opened(path) as archive:
         if MANIFEST not in archive.namelist():
-            opener = "Independent" if TEAM in archive.namelist() else "PPO"
-            raise ValueError(
-                f"{path} holds no method. Open it with its learner, as in {opener}.load."
-            )
+            opener = "Independent.load" if TEAM in archive.namelist() else "PPO.load or QMIX.load"
+            raise ValueError(f"{path} holds no method. Open it with its learner, as in {opener}.")
         manifest = json.loads(archive.read(MANIFEST))
         check_format(path, manifest["format"], FORMAT)
         state = dict(np.load(io.BytesIO(archive.read(STATE)), allow_pickle=False))

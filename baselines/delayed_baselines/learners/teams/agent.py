@@ -5,7 +5,7 @@ import json
 from abc import abstractmethod
 from collections.abc import Callable, Iterable
 from copy import deepcopy
-from dataclasses import KW_ONLY, InitVar, dataclass, fields
+from dataclasses import KW_ONLY, InitVar, dataclass, field, fields
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -53,6 +53,9 @@ class TeamAgent(BaseAlgorithm):
     device: Any = "auto"
     _init_setup_model: InitVar[bool] = True
 
+    has_met_masks: bool = field(default=False, init=False)
+    """Whether a mask has ruled out any of an agent's own choices in training."""
+
     policy_aliases: ClassVar[dict[str, Any]] = {
         "MlpPolicy": TeamPolicy,
         "MultiInputPolicy": TeamPolicy,
@@ -83,6 +86,10 @@ class TeamAgent(BaseAlgorithm):
     def takes_masks(self) -> bool:
         return self.env is not None and self._slots().has_masks()
 
+    def critic_states(self) -> Any:
+        """The teams' present states if the critic reads them, and otherwise None."""
+        return self._slots().state() if self.layout.state else None
+
     def predict(
         self,
         observation: Any,
@@ -91,8 +98,9 @@ class TeamAgent(BaseAlgorithm):
         deterministic: bool = False,
         action_masks: np.ndarray | None = None,
     ) -> tuple[Any, Any]:
-        """Actions for slots, for joint views, or for PettingZoo's dict by agent. It never explores.
+        """Actions for slots, for joint views, or for PettingZoo's dict by agent.
 
+        It never explores, but an actor's choices are sampled unless `deterministic`.
         With `memory`, hand the returned state back, and say where episodes start.
         """
         agents = self.team["agents"]
@@ -101,11 +109,7 @@ class TeamAgent(BaseAlgorithm):
             if prediction.is_by_agent(observation, agents)
             else prediction.from_arrays(observation, self.observation_space, len(agents))
         )
-        if action_masks is None and isinstance(slots, dict) and self.policy.code.is_discrete:
-            action_masks = slots.get("action_mask")
-        if action_masks is not None:
-            action_masks = np.reshape(action_masks, (-1, self.layout.actions))
-        seen, forbidden = self.policy.read(slots, action_masks)
+        seen, forbidden = self.policy.read(slots, self._masks(slots, action_masks))
         recollection = tuple(torch.as_tensor(part, device=self.device) for part in state or ())
         if episode_start is not None:  # one for each slot, for each team, or for all
             starts = np.ravel(episode_start).astype(bool)
@@ -200,6 +204,17 @@ class TeamAgent(BaseAlgorithm):
             raise ValueError("This agent has no environment: pass env= to load, or call set_env.")
         return team_of(self.env)
 
+    def _masks(self, observations: Any, given: np.ndarray | None) -> np.ndarray | None:
+        """(rows, choices) the allowed ones, as given or else as the observations hold them."""
+        if given is None and isinstance(observations, dict) and self.policy.code.is_discrete:
+            given = observations.get("action_mask")
+        if given is None and self.has_met_masks:
+            raise ValueError(
+                "This agent was trained with action masks that its observations do not hold. Pass "
+                "action_masks=, as sb3_contrib's MaskableEvalCallback and evaluate_policy do."
+            )
+        return None if given is None else np.reshape(given, (-1, self.layout.actions))
+
     def _state_space(self, slots: Any) -> spaces.Space | None:
         return slots.own_state_space() if self.global_state else None
 
@@ -233,6 +248,8 @@ class TeamAgent(BaseAlgorithm):
         if self.team["are_alike"]:
             count = self.layout.agents
             return Padding([self.observation_space] * count), Padding([self.action_space] * count)
+        if self.env is None:
+            raise ValueError("The agents' spaces differ, so a dict by agent needs env= in load.")
         return self._slots().observations, self._slots().actions
 
     def _excluded_save_params(self) -> list[str]:

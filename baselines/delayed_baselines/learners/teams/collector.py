@@ -37,6 +37,8 @@ class Collector:
         self._device = policy.lacking.device
         self._rows = torch.empty(len(self._teams), 2, sum(layout.widths), device=self._device)
         self._recollection: Recollection = ()
+        self._own_choices = len(self._teams) * int((~policy.lacking).sum())
+        self.has_met_masks = False
         self._opponents = OpponentWatch()
 
     def step(self, observations: Any, exploration: float) -> dict[str, Any]:
@@ -58,7 +60,11 @@ class Collector:
         return dict(zip(names, (actions, new_obs, rewards, dones, infos), strict=True))
 
     def _masks(self) -> np.ndarray | None:
-        return self._team.masks() if self._has_masks else None
+        if not self._has_masks:
+            return None
+        masks = self._team.masks()
+        self.has_met_masks |= bool(masks.sum() < self._own_choices)
+        return masks
 
     def _states(self) -> Any:
         try:

@@ -106,14 +106,17 @@ class TeamLearner(TeamAgent):
         return self
 
     @torch.no_grad()
-    def credit(self, episodes: Episodes, states: Any = None) -> np.ndarray:
+    def credit(
+        self, episodes: Episodes, states: Any = None, action_masks: np.ndarray | None = None
+    ) -> np.ndarray:
         """(N,) each agent's share in each step, as the subclass reads it, in the reward's units.
 
         A team's episodes follow one another. A critic that reads a state needs `states`, with a
-        row for each of a team's steps.
+        row for each of a team's steps. `action_masks` has one for each of the episodes' rows.
         """
         state_space = self._state_space(self._slots()) if self.layout.state else None
-        batch = batch_of(episodes, self.policy, self.layout, state_space, states)
+        masks = self._masks(episodes.observations, action_masks)
+        batch = batch_of(episodes, self.policy, self.layout, state_space, states, masks)
         shares = self._shares(self.units.standardised(batch)).cpu().numpy()
         return shares[:-1].reshape(-1, len(episodes)).T[episodes.mask]
 
@@ -178,6 +181,7 @@ class TeamLearner(TeamAgent):
             self._update_current_progress_remaining(self.num_timesteps, total)
             step = collector.step(self._last_obs, self.exploration_rate)
             self._last_obs = step["new_obs"]
+            self.has_met_masks |= collector.has_met_masks
             self.num_timesteps += self.n_envs
             if step["dones"].any():
                 self._update_info_buffer(step["infos"], step["dones"])

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from delayed_baselines.learners.teams.batch import Batch, Layout
 
-Memory = Literal["lstm", "gru", "none"]
+Memory = Literal["lstm", "gru", "none", None]  # the command line reads the word none as None
 Recollection = tuple[Tensor, ...]
 """Each (slots, ...): the last actions, and then the recurrent layer's state. Empty at the start."""
 
@@ -35,10 +35,11 @@ class AgentNetwork(nn.Module):
 
     def __init__(self, layout: Layout, width: int, memory: Memory) -> None:
         super().__init__()
-        self.is_recurrent = memory != "none"
+        kind = {"lstm": nn.LSTM, "gru": nn.GRU, "none": nn.Linear}[memory or "none"]
+        self.is_recurrent = kind is not nn.Linear
         self.first = nn.Linear(layout.features + self.is_recurrent * layout.actions, width)
         self.identities = nn.Parameter(torch.randn(layout.agents, width) / width**0.5)
-        self.second = {"lstm": nn.LSTM, "gru": nn.GRU, "none": nn.Linear}[memory](width, width)
+        self.second = kind(width, width)
         self.head = Head(width, layout.actions)
 
     def forward(self, batch: Batch) -> Tensor:
