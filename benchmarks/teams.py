@@ -103,18 +103,20 @@ def main(sweeps: list[Path], /, figure: Path | None = None, evaluated: int = 320
             raise SystemExit(f"Two sweeps have {group.learner} on {group.task}: read them apart.")
     columns = min(len(panels), 3 if len(panels) % 3 == 0 else 2)
     rows = -(-len(panels) // columns)
-    canvas = Figure((max(7, 4 * columns), 3.4 * rows + 0.6), layout="constrained")
-    for index, (name, groups) in enumerate(panels.items(), 1):
+    canvas = Figure((max(8, 4 * columns), 3.4 * rows + 0.6), layout="constrained")
+    for index, (name, found) in enumerate(panels.items(), 1):
+        groups = {label: found[label] for label in COLOURS if label in found} | found
         print(f"\n{name}")
         axes = canvas.add_subplot(rows, columns, index, title=name, xlabel="Episodes")
         axes.spines[["top", "right"]].set_visible(False)
+        axes.locator_params("x", nbins=5)
         if name == "Alice & Bob":
             solving(groups, axes)
         else:
             compare(groups, axes, evaluated)
     if figure:
         handles = canvas.axes[-1].get_legend_handles_labels()
-        canvas.legend(*handles, loc="outside upper center", ncols=2 * columns + 1, frameon=False)
+        canvas.legend(*handles, loc="outside upper center", ncols=(3, 4, 7)[columns - 1], frameon=False)
         save_figure(canvas, figure)
 
 
