@@ -57,7 +57,8 @@ def compare(groups: dict[str, Group], axes: Axes, evaluated: int) -> None:
     runs = [run for group in groups.values() for run in group.runs]
     start = fmean(read_curve(run.folder, run.config)[0, 3] for run in runs)
     print(f"The first episodes earn {start:.1f}.")
-    print("| Learner | Final | Greedy | To 95% of its gain | STAS to the same |")
+    last = " STAS to the same |" * (STAS in curves)
+    print(f"| Learner | Final | Greedy | To 95% of its gain |{last}")
     for label, (episodes, returns) in curves.items():
         final = returns[:, -BINS // 10 :].mean(1)
         level = start + 0.95 * (final.mean() - start)
@@ -71,14 +72,26 @@ def compare(groups: dict[str, Group], axes: Axes, evaluated: int) -> None:
 
 
 def solving(groups: dict[str, Group], axes: Axes) -> None:
-    print("| Learner | Solved | Median episodes | Interval | Mean seconds |")
+    print(
+        "| Learner | Solved | Median episodes | Interval | First treasure | From there | Mean seconds |"
+    )
     for label, group in groups.items():
         results = [folders.read_result(run.folder) for run in group.runs]
-        costs = np.sort([r["solved_at"]["episodes"] if r["solved_at"] else np.inf for r in results])
+        costs = np.array(
+            [r["solved_at"]["episodes"] if r["solved_at"] else np.inf for r in results]
+        )
+        curves = [read_curve(run.folder, run.config) for run in group.runs]
+        firsts = np.array([curve[curve[:, 3] > 0, 2].min(initial=np.inf) for curve in curves])
         solved, seconds = np.isfinite(costs), fmean(r["final"]["seconds"] for r in results)
         median = "{:,.0f} | {:,.0f} to {:,.0f}".format(*median_to_solve(costs))
+        after = np.median(costs[solved] - firsts[solved]) if solved.any() else np.inf
+        median += f" | {np.median(firsts):,.0f} | {after:,.0f}"
         print(f"| {label} | {solved.sum()} of {len(costs)} | {median} | {seconds:.0f} |")
-        ends = [0, *costs[solved], group.config.steps // 40]  # the fewest that the budget holds
+        ends = [
+            0,
+            *np.sort(costs[solved]),
+            group.config.steps // 40,
+        ]  # the fewest that the budget holds
         shares = np.minimum(np.arange(len(ends)), solved.sum()) / len(costs)
         axes.step(np.maximum.accumulate(ends), shares, where="post", color=COLOURS[label])
     axes.set(ylabel="Share of seeds solved")
@@ -116,7 +129,9 @@ def main(sweeps: list[Path], /, figure: Path | None = None, evaluated: int = 320
             compare(groups, axes, evaluated)
     if figure:
         handles = canvas.axes[-1].get_legend_handles_labels()
-        canvas.legend(*handles, loc="outside upper center", ncols=(3, 4, 7)[columns - 1], frameon=False)
+        canvas.legend(
+            *handles, loc="outside upper center", ncols=(3, 4, 7)[columns - 1], frameon=False
+        )
         save_figure(canvas, figure)
 
 

@@ -24,8 +24,8 @@ ADVISED_SEEDS = 5
 KEY = (
     "Score is the interquartile mean of the runs' last 100 episodes. Frames and seconds are "
     "medians of the time to solve, in which an unsolved run counts as never. P(better) is the "
-    "chance that a run solves sooner than one of the best plain learner, or else ends with a "
-    "higher score. Brackets hold 95% bootstrap intervals."
+    "chance that a run solves sooner than one of the best plain learner with its algo, or else "
+    "ends with a higher score. Brackets hold 95% bootstrap intervals."
 )
 
 
