@@ -51,7 +51,7 @@ def timed(env_id: str, algo: str, episodes: int, **choices) -> tuple[float, floa
 
 def peak_megabytes(algo: str) -> float:
     """A sweep's worker, with 15 agents: fill the replay, train, write a checkpoint, and resume."""
-    episodes = 3840
+    episodes = 2880
     config = configure(
         "EpisodicSpread-v0",
         algo,
@@ -82,7 +82,7 @@ def main(peers: Path | None = None, memory: bool = True) -> None:
     if memory:
         with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
             peaks = pool.map(peak_megabytes, LEARNERS)
-            print(f"| Peak MB | {' | '.join(f'{peak:,.0f}' for peak in peaks)} |")
+            print(f"| Peak MiB | {' | '.join(f'{peak:,.0f}' for peak in peaks)} |")
 
 
 if __name__ == "__main__":

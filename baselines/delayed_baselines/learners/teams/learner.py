@@ -42,7 +42,7 @@ class TeamLearner(TeamAgent):
     """It trains once at least this many new episodes have ended."""
     learning_starts: int = 32
     buffer_size: int = 8000
-    buffer_megabytes: float = 512.0
+    buffer_megabytes: float = 384.0
     tau: float = 0.2
     target_update_interval: int = 1
     """In gradient steps."""
