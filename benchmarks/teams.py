@@ -72,9 +72,7 @@ def compare(groups: dict[str, Group], axes: Axes, evaluated: int) -> None:
 
 
 def solving(groups: dict[str, Group], axes: Axes) -> None:
-    print(
-        "| Learner | Solved | Median episodes | Interval | First treasure | From there | Mean seconds |"
-    )
+    print("| Learner | Solved | Median | Interval | First treasure | From there | Seconds |")
     for label, group in groups.items():
         results = [folders.read_result(run.folder) for run in group.runs]
         costs = np.array(

@@ -69,9 +69,10 @@ def test_a_resumed_run_is_the_run_that_never_stopped(algo, method, options, tmp_
 def test_every_learner_goes_on_with_its_counts(algo, tmp_path):
     task = "Pendulum-v1" if algo in ("sac", "td3", "ddpg", "tqc", "crossq") else "CartPole-v1"
     task = "toys:Levers" if algo == "maskable-ppo" else task
-    task = "team_toys:solo" if algo in ("qmix", "coma", "sqddpg") else task
     accepted = LEARNERS.load(algo).__init__.__code__.co_varnames
     small = {"n_steps": 64, "learning_starts": 290, "batch_size": 16, "n_epochs": 1, "n_delta": 1}
+    if algo in ("qmix", "coma", "sqddpg"):  # which count episodes, of 4 steps
+        task, small = "team_toys:solo", {"learning_starts": 64}
     options = {name: value for name, value in small.items() if name in accepted}
     config = configure(task, algo, "none", steps=300, algo_kwargs=options)
     at = stopped(config, tmp_path / "a", 100)

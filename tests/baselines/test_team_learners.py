@@ -305,7 +305,8 @@ def test_a_resumed_run_is_the_one_that_never_stopped(algo, tmp_path):
     assert cli("eval whole --episodes 5") == cli("play whole --gif a.gif") == 0
 
 
-def test_a_worker_frees_a_runs_replay_before_the_next(tmp_path):
+def test_a_worker_frees_a_runs_replay_before_the_next(tmp_path, monkeypatch):
+    monkeypatch.setattr(worker, "_prepare", lambda resources: None)  # it sets up a whole process
     config = configure("EpisodicTag-v0", "coma", steps=100, n_envs=4, algo_kwargs=QUICK)
 
     def replays_after_a_run(name):
