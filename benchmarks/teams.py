@@ -85,11 +85,8 @@ def solving(groups: dict[str, Group], axes: Axes) -> None:
         after = np.median(costs[solved] - firsts[solved]) if solved.any() else np.inf
         median += f" | {np.median(firsts):,.0f} | {after:,.0f}"
         print(f"| {label} | {solved.sum()} of {len(costs)} | {median} | {seconds:.0f} |")
-        ends = [
-            0,
-            *np.sort(costs[solved]),
-            group.config.steps // 40,
-        ]  # the fewest that the budget holds
+        budget = group.config.steps // 40  # in episodes that run to the time limit
+        ends = [0, *np.sort(costs[solved]), budget]
         shares = np.minimum(np.arange(len(ends)), solved.sum()) / len(costs)
         axes.step(np.maximum.accumulate(ends), shares, where="post", color=COLOURS[label])
     axes.set(ylabel="Share of seeds solved")

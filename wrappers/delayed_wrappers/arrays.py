@@ -1,11 +1,13 @@
 """Helpers for arrays, and for the sets of named ones that are saved in place of a pickle."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+
+from delayed_plugins import map_observations
 
 Arrays = dict[str, np.ndarray]
 
@@ -48,3 +50,8 @@ class _Part(Mapping[str, np.ndarray]):
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
+
+
+def stacked(rows: Iterable[Any]) -> Any:
+    """Observations or states, which may be dicts, along a new first axis."""
+    return map_observations(lambda *parts: np.array(parts), *rows)

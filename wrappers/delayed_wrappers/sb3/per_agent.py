@@ -9,6 +9,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, unwrap_vec_w
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 
 from delayed_plugins import map_observations
+from delayed_wrappers.arrays import stacked
 from delayed_wrappers.teams.joint import OWN_INFOS, OWN_REWARDS
 from delayed_wrappers.teams.padding import Padding
 
@@ -65,7 +66,7 @@ class PerAgentVecEnv(VecEnvWrapper):
 
     def state(self) -> Any:
         """(teams, ...) each team's global state."""
-        return map_observations(lambda *rows: np.array(rows), *self.venv.env_method("state"))
+        return stacked(self.venv.env_method("state"))
 
     def own_state_space(self) -> spaces.Space | None:
         """The state's space, if there is a state and it may say more than the observations."""

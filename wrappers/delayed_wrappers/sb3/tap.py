@@ -11,6 +11,7 @@ from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.vec_env import VecNormalize
 
 from delayed_plugins import Episodes, map_observations
+from delayed_wrappers.arrays import stacked
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,7 @@ class StepTap:
             for env, step in zip(envs.tolist(), last_steps.tolist(), strict=True)
         ]
         truncated = np.array([was_cut for _, was_cut in endings], bool)
-        last = map_observations(lambda *rows: np.array(rows), *(obs for obs, _ in endings))
+        last = stacked(obs for obs, _ in endings)
         space = buffer.observation_space
         pieces = Episodes(
             observations=in_space(map_observations(rows, buffer.observations), space),

@@ -12,7 +12,7 @@ from torch import Tensor
 from delayed_baselines.learners.teams.batch import Layout
 from delayed_baselines.learners.teams.networks import Recollection
 from delayed_baselines.learners.teams.policy import TeamPolicy, forgetting
-from delayed_plugins import map_observations
+from delayed_wrappers.arrays import stacked
 from delayed_wrappers.nets.encoding import encode
 from delayed_wrappers.sb3.per_agent import PerAgentVecEnv, team_of
 from delayed_wrappers.teams.joint import FINAL
@@ -37,13 +37,12 @@ class Collector:
         self._device = policy.lacking.device
         self._rows = torch.empty(len(self._teams), 2, sum(layout.widths), device=self._device)
         self._recollection: Recollection = ()
-        self._own_choices = len(self._teams) * int((~policy.lacking).sum())
-        self.has_met_masks = False
         self._opponents = OpponentWatch()
 
     def step(self, observations: Any, exploration: float) -> dict[str, Any]:
         """One step of every team. Returns it under the names that SB3's callbacks know."""
-        seen, forbidden = self._policy.read(observations, self._masks())
+        masks = self._team.masks() if self._has_masks else None
+        seen, forbidden = self._policy.read(observations, masks)
         states = self._states()
         codes, recollection = self._policy.act(seen, forbidden, self._recollection, exploration)
         actions = self._policy.code.decode(codes.cpu().numpy())
@@ -56,15 +55,8 @@ class Collector:
         if dones.any():
             self._finish(np.flatnonzero(dones[:: self._layout.agents]), infos, recollection)
         self._recollection = forgetting(recollection, dones)
-        names = "actions", "new_obs", "rewards", "dones", "infos"
-        return dict(zip(names, (actions, new_obs, rewards, dones, infos), strict=True))
-
-    def _masks(self) -> np.ndarray | None:
-        if not self._has_masks:
-            return None
-        masks = self._team.masks()
-        self.has_met_masks |= bool(masks.sum() < self._own_choices)
-        return masks
+        names = "actions", "new_obs", "rewards", "dones", "infos", "action_masks"
+        return dict(zip(names, (actions, new_obs, rewards, dones, infos, masks), strict=True))
 
     def _states(self) -> Any:
         try:
@@ -116,9 +108,9 @@ class Collector:
         masks = None
         if all("action_masks" in final for final in finals):
             masks = np.array([final["action_masks"] for final in finals]).reshape(len(infos), -1)
-        last = _stacked([info["terminal_observation"] for info in infos])
+        last = stacked([info["terminal_observation"] for info in infos])
         seen, forbidden = self._policy.read(last, masks)
-        states = _stacked([final.get("state") for final in finals])
+        states = stacked([final.get("state") for final in finals])
         codes, _ = self._policy.act(seen, forbidden, recollection)
         return self._row(seen, states, forbidden, codes, [[0.0, 0.0, 1.0]] * len(finals))
 
@@ -126,7 +118,3 @@ class Collector:
 def encoded_states(space: spaces.Space | None, states: Any, like: Tensor) -> Tensor:
     """A row for each of `like`'s, which is empty if there is no state."""
     return like[:, :0] if space is None else encode(space, states, str(like.device))
-
-
-def _stacked(rows: list[Any]) -> Any:
-    return map_observations(lambda *parts: np.array(parts), *rows)

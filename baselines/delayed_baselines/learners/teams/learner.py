@@ -181,7 +181,9 @@ class TeamLearner(TeamAgent):
             self._update_current_progress_remaining(self.num_timesteps, total)
             step = collector.step(self._last_obs, self.exploration_rate)
             self._last_obs = step["new_obs"]
-            self.has_met_masks |= collector.has_met_masks
+            if (masks := step["action_masks"]) is not None:
+                teams = self.n_envs // self.layout.agents
+                self.has_met_masks |= bool(masks.sum() < teams * sum(self.team["choices"]))
             self.num_timesteps += self.n_envs
             if step["dones"].any():
                 self._update_info_buffer(step["infos"], step["dones"])
