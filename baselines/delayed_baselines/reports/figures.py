@@ -170,7 +170,7 @@ def _improvement(tasks: list[Task], looks: Looks) -> Figure:
     for y, summary in _place_rows(axes, tasks):
         _draw_interval(axes, y, summary.improvement, looks[summary.group.learner])
     axes.axvline(0.5, color="#888888", linestyle=":", linewidth=0.8)
-    axes.set(xlim=(-0.03, 1.03), xlabel="Probability of improvement over the best plain learner")
+    axes.set(xlim=(-0.03, 1.03), xlabel="Probability of improvement over its algo with no method")
     return figure
 
 
