@@ -63,6 +63,8 @@ class SimulatedGPU(TorchFunctionMode):
 
     def _check(self, name, args, tensors):
         on_host = [each for each in tensors if each.ndim and not is_on_device(each)]
+        if name == "gru":  # a packed sequence's batch sizes belong on the host
+            on_host = [each for each in on_host if each is not args[1] or each.is_floating_point()]
         if name in READS:
             self._wait()
         if name in INDEXING and is_on_device(args[0]):

@@ -3,6 +3,7 @@
 import math
 import warnings
 from functools import partial
+from inspect import signature
 from typing import Any
 
 import gymnasium as gym
@@ -14,7 +15,16 @@ from delayed_baselines.config import RunConfig
 from delayed_baselines.devices import MIN_ENVS_FOR_GPU, choose_device
 from delayed_baselines.tasks import is_bare_task, make_env, task_of
 from delayed_plugins import LEARNERS, Learner, check_options, check_range, unknown_name
-from delayed_wrappers import GridExtractor, Independent, agent_views, load, make_vec_env, wrap
+from delayed_plugins.tokens import is_dialogue
+from delayed_wrappers import (
+    DialogueExtractor,
+    GridExtractor,
+    Independent,
+    agent_views,
+    load,
+    make_vec_env,
+    wrap,
+)
 from delayed_wrappers.sb3.device_buffer import use_device_buffer
 from delayed_wrappers.sb3.independent.team import learners_of
 from delayed_wrappers.sb3.per_agent import PerAgentVecEnv, agents_of
@@ -49,8 +59,8 @@ def make_agent(config: RunConfig, envs: VecEnv) -> Learner:
     check_options(learner, options, config.algo)
     for name in options.keys() & RANGES:
         check_range(name, options[name], *RANGES[name])
-    if _shows_grid_codes(config, envs.observation_space):
-        extractor = {"features_extractor_class": GridExtractor}
+    if kind := _extractor(config, learner, envs.observation_space):
+        extractor = {"features_extractor_class": kind}
         options["policy_kwargs"] = extractor | (options.get("policy_kwargs") or {})
     policy_envs = learner_envs(config, envs)
     device = choose_device(config, policy_envs[0].observation_space)
@@ -76,13 +86,17 @@ def make_agent(config: RunConfig, envs: VecEnv) -> Learner:
     return wrap(_fitted_to_batch(agent, envs), config.method, **config.method_kwargs)
 
 
+def opener(config: RunConfig) -> Any:
+    """The function that opens the run's zip."""
+    learner = Independent if config.independent else LEARNERS.load(config.algo)
+    return learner.load if config.method == "none" else load
+
+
 def load_agent(config: RunConfig, model: File, envs: VecEnv, training: bool = True) -> Any:
     """The run's learner and method as `model` holds them, on `envs`."""
-    learner = Independent if config.independent else LEARNERS.load(config.algo)
-    opener = learner.load if config.method == "none" else load
     own = learner_envs(config, envs, training)
     device = choose_device(config, own[0].observation_space)
-    agent = opener(model, env=own if config.independent else own[0], device=device)
+    agent = opener(config)(model, env=own if config.independent else own[0], device=device)
     return _fitted_to_batch(agent, envs)
 
 
@@ -115,6 +129,13 @@ def _fitted_to_batch(agent: Any, envs: VecEnv) -> Any:
         for learner in learners_of(agent):
             use_device_buffer(learner)
     return agent
+
+
+def _extractor(config: RunConfig, learner: Any, space: gym.Space) -> type | None:
+    """For observations that are codes, which SB3's own extractors would take for amounts."""
+    if is_dialogue(space):
+        return DialogueExtractor if "policy_kwargs" in signature(learner).parameters else None
+    return GridExtractor if _shows_grid_codes(config, space) else None
 
 
 def _shows_grid_codes(config: RunConfig, space: gym.Space) -> bool:

@@ -24,19 +24,19 @@ from delayed_baselines.config import Q_COLUMNS
 from delayed_baselines.cores import usable_cores
 from delayed_baselines.sweep_commands import make_report, sweep
 from delayed_envs import set_threads
-from delayed_plugins import ENVS, LEARNERS, METHODS, PluginError
+from delayed_plugins import ENVS, LEARNERS, METHODS, REWARDS, PluginError
 
 RunFolder = Annotated[Path, arg(metavar="RUN")]
 
 
 def list_plugins(check: bool = False) -> int:
-    """List the installed environments, learners and methods.
+    """List the installed environments, learners, methods and dialogue rewards.
 
     Args:
         check: Also import each one, and report those that are broken.
     """
     status = 0
-    for group in (ENVS, LEARNERS, METHODS):
+    for group in (ENVS, LEARNERS, METHODS, REWARDS):
         print(f"{group.kind.capitalize()}s")
         for name in group.names():
             packages = group.packages(name)
@@ -160,6 +160,8 @@ def train(
     if config.solved is not None:
         when = f"at {solved_at['frames']:,} frames" if solved_at else "not yet"
         print(f"Solved ({config.score} of {config.solved:g} over 100 episodes): {when}.")
+    if "replies" in result:
+        _print_replies(config, result["replies"])
     print(f"Saved in {folder}, with the learning curve in curve.png.")
     if result["status"] == "interrupted":
         print(f"To go on, repeat the command with: --out {shlex.quote(str(folder))} --resume")
@@ -175,7 +177,7 @@ def evaluate(
     env_kwargs: Pairs = (),
     device: str = "cpu",
 ) -> None:
-    """Score a run's agent on new episodes.
+    """Score a run's agent on new episodes, and a dialogue's on its training and held-out pairs.
 
     Args:
         run: A folder that `train` wrote.
@@ -187,11 +189,14 @@ def evaluate(
     """
     from delayed_baselines import evaluation
 
-    results = evaluation.evaluate(_open(run, seed, env_kwargs), episodes, deterministic, device)
+    opened = _open(run, seed, env_kwargs)
+    results = evaluation.evaluate(opened, episodes, deterministic, device)
     print(f"{f'{episodes:,} episodes':20}{'mean':>10}{'std':>10}")
     for key in dict.fromkeys(key for result in results for key in result):
         values = [result[key] for result in results if key in result]
         print(f"{key:20}{statistics.fmean(values):10.2f}{statistics.pstdev(values):10.2f}")
+    if scores := evaluation.reply_scores(opened, device):
+        _print_replies(opened.config, scores)
 
 
 def play(
@@ -201,10 +206,12 @@ def play(
     seed: Integer = 0,
     deterministic: bool = False,
     env_kwargs: Pairs = (),
+    beam: Integer = 1,
 ) -> None:
     """Watch or record a run's agent for one episode, or play an environment by keyboard.
 
     A team's episode is shown beside each agent's credit, if its run has a credit method.
+    A dialogue's agent answers the lines that you type, and in its environment you answer one.
 
     Args:
         target: A run folder to watch, or an environment id to play.
@@ -212,19 +219,31 @@ def play(
         seed: Chooses the episode.
         deterministic: Take the likeliest action, where training samples one.
         env_kwargs: Changes to the environment's options.
+        beam: The hypotheses that a dialogue's agent keeps while it answers you. 1 is greedy.
     """
     from delayed_baselines import config, film, playing, tasks
 
     if gif:
         film.check_gif_path(gif)
+    is_run = Path(target).exists() or (os.sep in target and "-v" not in target[-5:])
+    run = _open(Path(target), seed, env_kwargs) if is_run else None
+    task = (
+        run.config
+        if run
+        else config.RunConfig(target, seed=seed, env_kwargs=options_of(env_kwargs))
+    )
+    is_typed = not (run and gif) and tasks.is_dialogue_task(task)
+    if beam != 1 and not (run and is_typed):
+        raise UsageError("--beam is for typing to a dialogue run, without --gif.")
+    if is_typed:
+        _play_by_typing(run, task, beam, gif or (run and env_kwargs))
+        return
     recording = film.Film()
     try:
-        if Path(target).exists() or (os.sep in target and "-v" not in target[-5:]):
-            run = _open(Path(target), seed, env_kwargs)
+        if run:
             on_frame = recording.add if gif else playing.watcher()
             result = playing.watch(run, deterministic, on_frame)
         else:
-            task = config.RunConfig(target, seed=seed, env_kwargs=options_of(env_kwargs))
             env = tasks.make_env(task, "rgb_array")
             turns = "".join(f", one for {name}" for name in tasks.agents_of(env))
             print(f"Keys: {', '.join(playing.key_bindings(env))}{turns}. Escape quits.")
@@ -259,9 +278,11 @@ def explain(
     opened = _open(run, seed, env_kwargs)
     found = explanation.explain(opened, deterministic)
     print(f"Episode: {_listed(found.result)}")
+    for name, text in found.exchange.items():
+        print(f"{name.capitalize() + ':':11}{text}")
     if not len(found.top_steps):
         print("The method moved no reward in this episode.")
-    for step in found.top_steps:
+    for step in range(len(found.rewards)) if found.exchange else found.top_steps:
         credit, action = found.leader(step)
         print(
             f"Step {step:4}: reward {found.rewards[step]:7.2f}, credit {credit:7.2f} for {action}"
@@ -287,6 +308,28 @@ def train_prey(
     prey_training.train_prey(out, generations, seed)
     print(prey_training.escape_table(out))
     print(f"Wrote {out}")
+
+
+def _play_by_typing(run: Any, task: Any, beam: int, has_other_flags: object) -> None:
+    from delayed_baselines import tasks
+    from delayed_baselines.dialogue import terminal
+
+    if has_other_flags:
+        flag = "--env-kwargs" if run else "--gif"
+        raise UsageError(f"{flag} has no effect on typed lines. Use it with `play RUN --gif FILE`.")
+    if run:
+        terminal.chat(run.load_alone(), beam)
+    elif result := terminal.answer(tasks.make_env(task), task.seed):
+        print(f"Episode: {_listed(result)}")
+
+
+def _print_replies(config: Any, scores: Any) -> None:
+    from delayed_baselines import tasks
+    from delayed_baselines.reports import replies, tables
+
+    tables.print_table("Greedy replies", *replies.table([("Agent", [scores])]))
+    task: Any = tasks.task_of(config)
+    print(task.corpus.report)
 
 
 def _open(path: Path, seed: int, env_kwargs: Pairs) -> Any:

@@ -13,8 +13,9 @@ from stable_baselines3.common.vec_env import VecEnv
 from delayed_baselines.building import env_seed, make_envs
 from delayed_baselines.learners.teams.agent import TeamAgent
 from delayed_baselines.metrics import episode_result
+from delayed_baselines.reports.replies import Scores
 from delayed_baselines.runs import Run
-from delayed_baselines.tasks import make_env
+from delayed_baselines.tasks import is_dialogue_task, make_env
 from delayed_plugins import CreditMethod, Episodes, check_range, map_observations
 from delayed_wrappers import make_vec_env
 from delayed_wrappers.sb3.independent.team import takes_masks
@@ -74,6 +75,16 @@ def evaluate(
             break
     envs.close()
     return results
+
+
+def reply_scores(run: Run, device: str = "cpu") -> Scores | None:
+    """The scores of a dialogue run's greedy replies, and None for any other run."""
+    if not is_dialogue_task(run.config):
+        return None
+    from delayed_baselines.dialogue.scoring import dialogue_of, score_replies
+
+    envs = make_envs(run.config, 1)
+    return score_replies(run.load_agent(envs, device), envs) if dialogue_of(envs) else None
 
 
 def _team_result(infos: Sequence[dict[str, Any]]) -> dict[str, float]:

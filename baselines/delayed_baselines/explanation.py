@@ -2,7 +2,7 @@
 
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,7 @@ from delayed_baselines.runs import Run
 from delayed_baselines.tasks import make_env, task_of
 from delayed_plugins import LEARNERS, Episodes, map_observations
 from delayed_plugins.stacks import is_replay_method, stack_names
+from delayed_plugins.tokens import is_dialogue
 from delayed_wrappers.sb3.per_agent import agents_of
 
 KEY_FRAMES, MAX_LEGEND = 5, 20
@@ -39,6 +40,8 @@ class Explanation:
     evidence: Mapping[str, np.ndarray]
     film: Film
     result: dict[str, float]
+    exchange: Mapping[str, str] = field(default_factory=dict)
+    """A dialogue's source, reply and reference."""
 
     @property
     def top_steps(self) -> np.ndarray:
@@ -57,8 +60,7 @@ class Explanation:
 
 def has_credit(run: Run) -> bool:
     if run.config.method == "none":
-        learner: Any = LEARNERS.load(run.config.algo)
-        return isinstance(learner, type) and issubclass(learner, TeamLearner)
+        return hasattr(LEARNERS.load(run.config.algo), "credit")
     return not is_replay_method(stack_names(run.config.method)[0])
 
 
@@ -71,7 +73,7 @@ def _credit(
 ) -> tuple[np.ndarray, Mapping[str, np.ndarray]]:
     """The credit of one team's slots, and the evidence for it."""
     if not isinstance(agent, TeamLearner):
-        return agent.credit(slots), agent.explain(slots)
+        return agent.credit(slots), agent.explain(slots) if hasattr(agent, "explain") else {}
     states = masks = None
     if taken[0].states is not None:
         states = map_observations(lambda *rows: np.concatenate(rows), *(s.states for s in taken))
@@ -81,7 +83,7 @@ def _credit(
 
 
 def explain(run: Run, deterministic: bool = False) -> Explanation:
-    """Play one episode, and ask the run's method or team learner for its credit."""
+    """Play one episode, and ask the run's method or learner for its credit."""
     if not has_credit(run):
         raise ValueError(
             f"{run.folder} was trained with --method {run.config.method}: it has no credit to show."
@@ -96,7 +98,13 @@ def explain(run: Run, deterministic: bool = False) -> Explanation:
     ]
     rewards, (credit, evidence) = slots.pad(slots.rewards).mean(0), _credit(agent, slots, taken)
     agents = [str(name) for name in agents_of(env)]
-    return Explanation(agents, rewards, slots.pad(credit), actions, evidence, film, result)
+    last = taken[-1].infos[0] if is_dialogue(env.observation_space) else {}
+    exchange: dict[str, str] = {
+        key: last[key] for key in ("source", "reply", "reference") if key in last
+    }
+    return Explanation(
+        agents, rewards, slots.pad(credit), actions, evidence, film, result, exchange
+    )
 
 
 def save_explanation(explanation: Explanation, folder: Path) -> list[Path]:
@@ -124,8 +132,9 @@ def _save_table(explanation: Explanation, path: Path) -> None:
 
 
 def _figure(explanation: Explanation) -> Figure:
-    frames = [f"frame {step}" for step in explanation.top_steps] if explanation.film.frames else []
-    rows = {"credit": 2.4} | {
+    has_frames = explanation.film.frames and not explanation.exchange  # its text is the title
+    frames = [f"frame {step}" for step in explanation.top_steps] if has_frames else []
+    rows = {"credit": 3.4 if explanation.exchange else 2.4} | {
         n: 1.5 if _is_one_row(v) else 4 for n, v in explanation.evidence.items()
     }
     heights = [2.6] * bool(frames) + list(rows.values())
@@ -140,6 +149,9 @@ def _figure(explanation: Explanation) -> Figure:
         axes[name].set_axis_off()
     if explanation.agents:
         figure.suptitle(f"The team's true return: {explanation.rewards.sum():.2f}", fontsize=11)
+    if explanation.exchange:
+        lines = (f"{name.capitalize()}: {text}" for name, text in explanation.exchange.items())
+        figure.suptitle("\n".join(lines), x=0.06, ha="left", fontsize=11, parse_math=False)
     _plot_credit(axes["credit"], explanation)
     for name, values in explanation.evidence.items():
         _plot_evidence(axes[name], name, values)
@@ -161,6 +173,9 @@ def _plot_credit(axes: Axes, explanation: Explanation) -> None:
     axes.axhline(0, color="grey", linewidth=0.5)
     axes.set(xlabel="Step", ylabel="Credit" if agents else "Reward")
     axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
+    if explanation.exchange:
+        axes.set_xticks(steps, explanation.actions[0], rotation=30, parse_math=False)
+        axes.set(xlabel="Token", xlim=(-0.6, len(steps) - 0.4))
     axes.spines[["top", "right"]].set_visible(False)
     if len(agents) <= MAX_LEGEND:
         style: Any = {"ncols": 3} if len(agents) < 4 else {"ncols": 4, "fontsize": 7}

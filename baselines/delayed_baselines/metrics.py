@@ -15,6 +15,7 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 from delayed_baselines.config import WINDOW, RunConfig
 from delayed_baselines.tasks import make_env
 from delayed_plugins import CreditMethod, unknown_name
+from delayed_wrappers.sb3.vec_env import STEPS_TAKEN
 
 MAX_ROWS = 1000
 
@@ -30,7 +31,7 @@ def episode_result(info: Mapping[str, Any]) -> dict[str, float]:
 
 
 # SB3's own entries, and the true credit, whose mean says nothing.
-_NOT_RESULTS = {"terminal_observation", "TimeLimit.truncated"}
+_NOT_RESULTS = {"terminal_observation", "TimeLimit.truncated", STEPS_TAKEN}
 _NOT_RESULTS |= {"pickup_step", "goal_step", "dense_reward"}
 
 
@@ -59,6 +60,8 @@ def _score_of(result: Mapping[str, float], config: RunConfig) -> float:
 class LearningCurve(VecEnvWrapper):
     """Keeps means over the last 100 episodes as training goes, and notes when it is solved."""
 
+    passes_scripts = True
+
     def __init__(self, envs: VecEnv, config: RunConfig) -> None:
         super().__init__(envs)
         self.config = config
@@ -77,7 +80,8 @@ class LearningCurve(VecEnvWrapper):
 
     def step_wait(self) -> VecEnvStepReturn:
         obs, rewards, dones, infos = self.venv.step_wait()
-        self._frames += self.num_envs
+        is_scripted = STEPS_TAKEN in infos[0]
+        self._frames += sum(info[STEPS_TAKEN] for info in infos) if is_scripted else self.num_envs
         if dones.any():
             self._add(
                 [episode_result(infos[i]) for i in dones.nonzero()[0] if "episode" in infos[i]]

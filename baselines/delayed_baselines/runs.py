@@ -7,7 +7,7 @@ from typing import Any
 
 from stable_baselines3.common.vec_env import VecEnv
 
-from delayed_baselines.building import load_agent
+from delayed_baselines.building import load_agent, opener
 from delayed_baselines.config import RunConfig
 from delayed_baselines.folders import MODEL, REWARD_SCALE, read_config
 from delayed_baselines.reward_scale import restore_reward_scale
@@ -29,12 +29,19 @@ class Run:
         options = self.config.env_kwargs | env_kwargs
         return replace(self, config=replace(self.config, seed=seed, env_kwargs=options))
 
-    def load_agent(self, env: VecEnv, device: str = "cpu") -> Any:
-        path = self.folder / MODEL
-        if not path.is_file():
+    @property
+    def model(self) -> Path:
+        if not (self.folder / MODEL).is_file():
             raise ValueError(f"{self.folder} has no {MODEL}: its training has saved nothing yet.")
+        return self.folder / MODEL
+
+    def load_alone(self) -> Any:
+        """The agent with no environment, and so with no need of the task's files."""
+        return opener(self.config)(self.model, device="cpu")
+
+    def load_agent(self, env: VecEnv, device: str = "cpu") -> Any:
         config = replace(self.config, device=device, n_envs=env.num_envs)
-        agent = load_agent(config, path, env, training=False)
+        agent = load_agent(config, self.model, env, training=False)
         if config.normalize_reward:  # a method that reads the critic needs the scale it learned in
             restore_reward_scale(agent, json.loads((self.folder / REWARD_SCALE).read_bytes()))
         agent.set_random_seed(self.config.seed)

@@ -11,6 +11,7 @@ from delayed_baselines.config import RunConfig
 from delayed_envs import DelayReward, ParallelDelayReward, Task
 from delayed_envs.core.single import TaskEnv, TeamEnv
 from delayed_plugins import unknown_name
+from delayed_plugins.tokens import is_dialogue
 from delayed_wrappers.sb3.per_agent import agents_of
 from delayed_wrappers.teams.joint import as_gymnasium, parallel_maker
 
@@ -47,6 +48,12 @@ def task_of(config: RunConfig) -> Task | None:
     env = make_env(config)
     env.close()
     return env.unwrapped.task if isinstance(env.unwrapped, TaskEnv) else None
+
+
+def is_dialogue_task(config: RunConfig) -> bool:
+    """Our own id is known without making it, since its corpus may be gone."""
+    is_ours = config.env.rpartition(":")[2] == "Dialogue-v0" and not config.wrappers
+    return (is_ours and not config.delay_reward) or is_dialogue(make_env(config).observation_space)
 
 
 def is_bare_task(config: RunConfig) -> bool:

@@ -27,6 +27,7 @@ from delayed_baselines.metrics import LearningCurve, check_score
 from delayed_baselines.reward_scale import restore_reward_scale, reward_scale
 from delayed_plugins import check_range
 from delayed_plugins.files import is_out_of_space, write_atomically
+from delayed_plugins.tokens import is_dialogue
 from delayed_wrappers.sb3.per_agent import agents_of
 from delayed_wrappers.sb3.probe import q_values
 from delayed_wrappers.sb3.snapshot import environment_state, restore_snapshot, take_snapshot
@@ -119,6 +120,10 @@ class Trainer:
         from delayed_baselines.plots import save_learning_curve  # Matplotlib is slow to import
 
         save_learning_curve(self.config, rows, folder / "curve.png")
+        if status == "finished" and is_dialogue(curve.observation_space):
+            from delayed_baselines.dialogue.scoring import dialogue_of, score_replies
+
+            result |= {"replies": score_replies(self.agent, curve)} if dialogue_of(curve) else {}
         write_json(folder / folders.RESULT, result)
 
     def close(self) -> None:

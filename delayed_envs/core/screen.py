@@ -1,24 +1,29 @@
 """Delivers a task's frames in the chosen render mode. pygame is imported only for a window."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
+from delayed_envs.core.task import Task
 from delayed_plugins import unknown_name
-
-RENDER_MODES = ["human", "rgb_array"]
 
 
 class Screen:
     """Returns frames (`rgb_array`) or shows them in a window at a steady rate (`human`)."""
 
-    def __init__(self, render_mode: str | None, fps: int) -> None:
-        if render_mode is not None and render_mode not in RENDER_MODES:
-            raise ValueError(unknown_name("render_mode", render_mode, RENDER_MODES))
+    def __init__(
+        self, render_mode: str | None, fps: int, modes: Sequence[str] = Task.render_modes
+    ) -> None:
+        if render_mode is not None and render_mode not in modes:
+            raise ValueError(unknown_name("render_mode", render_mode, modes))
         self.render_mode = render_mode
         self.fps = fps
         self._clock: Any = None
+
+    def render(self, task: Task, index: int = 0) -> np.ndarray | str | None:
+        return task.write(index) if self.render_mode == "ansi" else self.present(task.draw(index))
 
     def present(self, frame: np.ndarray) -> np.ndarray | None:
         if self.render_mode is None:

@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 
 from delayed_envs.core.cuts import CutWatch
-from delayed_envs.core.screen import RENDER_MODES, Screen
+from delayed_envs.core.screen import Screen
 from delayed_envs.core.task import Task
 from delayed_envs.core.team import TeamTask
 
@@ -19,9 +19,9 @@ class TaskEnv(gym.Env):
         self.observation_space = task.observation_space
         self.action_space = task.action_space
         self.max_steps = task.max_steps
-        self.metadata = {"render_modes": RENDER_MODES, "render_fps": task.render_fps}
+        self.metadata = {"render_modes": list(task.render_modes), "render_fps": task.render_fps}
         self.render_mode = render_mode
-        self._screen = Screen(render_mode, task.render_fps)
+        self._screen = Screen(render_mode, task.render_fps, task.render_modes)
         self._running = False
         # Checking an action costs as much as a step, so each discrete one is checked once.
         space = task.action_space
@@ -46,14 +46,19 @@ class TaskEnv(gym.Env):
         info = {}
         if task.step(task.checked([action]) if actions is None else actions):
             self._running = False
-            info = {key: values[0].tolist() for key, values in task.summary().items()}
+            info = {key: values.tolist()[0] for key, values in task.summary().items()}
         return self._observe(), task.rewards.item(), not self._running, False, info
+
+    @property
+    def demonstrations(self) -> Any:
+        """The task's function of this name, if it has one."""
+        return self.task.demonstrations  # type: ignore[attr-defined]
 
     def action_masks(self) -> np.ndarray:
         return self.task.action_masks()[0]
 
     def render(self) -> Any:
-        return self._screen.present(self.task.draw(0))
+        return self._screen.render(self.task)
 
     def close(self) -> None:
         self._screen.close()

@@ -23,7 +23,9 @@ class Task(ABC):
     action_space: gym.Space
     max_steps: int
     render_fps: ClassVar[int] = 10
-    action_names: ClassVar[Sequence[str]] = ()
+    render_modes: ClassVar[Sequence[str]] = ("human", "rgb_array")
+    """A task that adds "ansi" has a `write`."""
+    action_names: Sequence[str] = ()
     keys: ClassVar[Mapping[str, int]] = {}
     """The action of each pygame key name, for play by keyboard."""
     state_arrays: ClassVar[Sequence[str]] = ()
@@ -86,3 +88,7 @@ class Task(ABC):
     @abstractmethod
     def draw(self, index: int) -> np.ndarray:
         """One environment as an (H, W, 3) uint8 image."""
+
+    def write(self, index: int) -> str:
+        """One environment as text."""
+        raise NotImplementedError(f"{type(self).__name__} lists ansi but has no write().")

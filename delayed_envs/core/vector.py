@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space, iterate
 
-from delayed_envs.core.screen import RENDER_MODES, Screen
+from delayed_envs.core.screen import Screen
 from delayed_envs.core.task import Task
 from delayed_envs.core.team import TeamTask
 
@@ -28,12 +28,12 @@ class TaskVectorEnv(VectorEnv):
         self.max_steps = task.max_steps
         self.autoreset_mode = autoreset_mode
         self.metadata = {
-            "render_modes": RENDER_MODES,
+            "render_modes": list(task.render_modes),
             "render_fps": task.render_fps,
             "autoreset_mode": autoreset_mode,
         }
         self.render_mode = render_mode
-        self._screen = Screen(render_mode, task.render_fps)
+        self._screen = Screen(render_mode, task.render_fps, task.render_modes)
         self._started = False
         self._any_ended = True
 
@@ -63,9 +63,30 @@ class TaskVectorEnv(VectorEnv):
         self._any_ended = task.step(task.checked(actions)) > 0
         if restart is not None:
             task.reset(restart)
-        rewards, terminated = task.rewards.copy(), task.ended.copy()
-        info = self._finish(terminated) if self._any_ended else {}
-        return self._observe(), rewards, terminated, np.zeros(self.num_envs, bool), info
+        return self._outcome(task.rewards.copy())
+
+    def play(self, scripts: np.ndarray) -> tuple[Any, ...]:
+        """Take each environment's row of actions, as far as its episode goes.
+
+        It returns what `step` does, with the rewards summed, and then the steps that each took.
+        """
+        task = self.task
+        if self._any_ended:
+            task.reset(self._due_for_restart())
+        rewards, steps = np.zeros(self.num_envs), np.zeros(self.num_envs, int)
+        for actions in np.swapaxes(scripts, 0, 1):
+            if task.ended.all():
+                break
+            steps += ~task.ended
+            task.step(task.checked(actions))
+            rewards += task.rewards
+        self._any_ended = bool(task.ended.any())
+        return *self._outcome(rewards), steps
+
+    @property
+    def demonstrations(self) -> Any:
+        """The task's function of this name, if it has one."""
+        return self.task.demonstrations  # type: ignore[attr-defined]
 
     def action_masks(self) -> np.ndarray:
         return self.task.action_masks()
@@ -85,12 +106,17 @@ class TaskVectorEnv(VectorEnv):
         """Every environment's frame, or in `human` mode a window on the first."""
         if not self._started:
             raise gym.error.ResetNeeded("Call reset() before render().")
-        if self.render_mode == "rgb_array":
-            return tuple(self.task.draw(index) for index in range(self.num_envs))
-        return self._screen.present(self.task.draw(0))
+        if self.render_mode in ("rgb_array", "ansi"):
+            return tuple(self._screen.render(self.task, index) for index in range(self.num_envs))
+        return self._screen.render(self.task)
 
     def close_extras(self, **kwargs: Any) -> None:
         self._screen.close()
+
+    def _outcome(self, rewards: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, Any]:
+        terminated = self.task.ended.copy()
+        info = self._finish(terminated) if self._any_ended else {}
+        return self._observe(), rewards, terminated, np.zeros(self.num_envs, bool), info
 
     def _start(self) -> Any:
         self._started = True
@@ -119,7 +145,8 @@ class TaskVectorEnv(VectorEnv):
         """The info of the episodes that just ended; in same-step mode, also restart them."""
         info: dict[str, Any] = {}
         for key, values in self.task.summary().items():
-            info[key] = np.where(ended, values, np.zeros_like(values))
+            blank: Any = None if values.dtype == object else np.zeros_like(values)
+            info[key] = np.where(ended, values, blank)
             info[f"_{key}"] = ended.copy()
         if self.autoreset_mode is not AutoresetMode.SAME_STEP:
             return info

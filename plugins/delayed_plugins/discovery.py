@@ -69,5 +69,7 @@ def _scan(group: str, search_path: tuple[str, ...]) -> EntryPoints:
 METHODS = PluginGroup("delayed_envs.methods", "method")
 LEARNERS = PluginGroup("delayed_envs.learners", "learner")
 ENVS = PluginGroup("delayed_envs.envs", "environment")
+REWARDS = PluginGroup("delayed_envs.rewards", "reward")
+"""Scores of a reply, for `Dialogue-v0`."""
 TEAMS = PluginGroup("delayed_envs.teams", "team task")
 """Those of `ENVS` that PettingZoo's registry lists, which must be known without importing them."""

@@ -73,8 +73,12 @@ def test_every_learner_goes_on_with_its_counts(algo, tmp_path):
     small = {"n_steps": 64, "learning_starts": 290, "batch_size": 16, "n_epochs": 1, "n_delta": 1}
     if algo in ("qmix", "coma", "sqddpg"):  # which count episodes, of 4 steps
         task, small = "team_toys:solo", {"learning_starts": 64}
+    choices = {}
+    if algo.startswith(("rainbow", "supervised")):
+        task, small = "Dialogue-v0", {"width": 8, "batch_size": 16}
+        choices = {"n_envs": 4, "env_kwargs": {"min_count": 20}}
     options = {name: value for name, value in small.items() if name in accepted}
-    config = configure(task, algo, "none", steps=300, algo_kwargs=options)
+    config = configure(task, algo, "none", steps=300, algo_kwargs=options, **choices)
     at = stopped(config, tmp_path / "a", 100)
     _, result = training.train(config, tmp_path / "a", resume=True)
     agent = LEARNERS.load(algo).load(tmp_path / "a/model.zip")

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from delayed_wrappers.replay.buffer import NStepBuffer as NStepBuffer
     from delayed_wrappers.replay.prioritized import Prioritized as Prioritized
     from delayed_wrappers.sb3.callback import CreditCallback as CreditCallback
+    from delayed_wrappers.sb3.extractors import DialogueExtractor as DialogueExtractor
     from delayed_wrappers.sb3.extractors import GridExtractor as GridExtractor
     from delayed_wrappers.sb3.independent.team import Independent as Independent
     from delayed_wrappers.sb3.independent.views import agent_views as agent_views
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 _MODULES = {
     "CreditCallback": "sb3.callback",
     "CreditWrapper": "wrappers",
+    "DialogueExtractor": "sb3.extractors",
     "GridExtractor": "sb3.extractors",
     "Independent": "sb3.independent.team",
     "NStepBuffer": "replay.buffer",

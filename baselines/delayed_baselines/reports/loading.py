@@ -15,6 +15,7 @@ from delayed_baselines import folders
 from delayed_baselines.config import TASK_FIELDS, WINDOW, Key, RunConfig, describe
 from delayed_baselines.folders import Outcome
 from delayed_baselines.labels import LABELS, Labels
+from delayed_baselines.reports.replies import Scores
 
 Settings = tuple[tuple[Key, str], ...]
 
@@ -25,6 +26,8 @@ class Record:
     config: RunConfig
     outcome: Outcome
     labels: Labels
+    replies: Scores | None = None
+    """Of a finished dialogue run."""
 
 
 @dataclass(frozen=True)
@@ -92,7 +95,7 @@ def _record(folder: Path, solved: float | None) -> Record:
         config = replace(config, solved=solved)
     learner = config.algo if config.method == "none" else f"{config.algo} + {config.method}"
     labels = Labels.read(folder.absolute().parent) or Labels(config.env, learner)
-    return Record(folder, config, outcome, labels)
+    return Record(folder, config, outcome, labels, folders.read_result(folder).get("replies"))
 
 
 def _solved_anew(folder: Path, config: RunConfig, outcome: Outcome, solved: float) -> Outcome:

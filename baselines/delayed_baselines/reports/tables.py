@@ -16,6 +16,7 @@ from rich.text import Text
 
 from delayed_baselines.config import Q_COLUMNS, WINDOW
 from delayed_baselines.folders import write_csv
+from delayed_baselines.reports import replies
 from delayed_baselines.reports.estimates import NO_ESTIMATE, Estimate
 from delayed_baselines.reports.loading import Record
 from delayed_baselines.reports.summaries import Summary
@@ -63,23 +64,32 @@ def notes(summaries: Sequence[Summary], copies: int) -> list[str]:
         "A method has no P(better): add runs of its learner on its task with the method none.": any(
             s.baseline is None and s.group.config.method != "none" for s in summaries
         ),
+        replies.KEY: any(run.replies for run in runs),
     }
     return [note for note, applies in found.items() if applies]
 
 
 def print_tables(summaries: Sequence[Summary], remarks: Iterable[str]) -> None:
+    for table in _tables(summaries):
+        print_table(*table)
+    _console().print("", KEY, *remarks, sep="\n")
+
+
+def print_table(title: str, header: list[str], rows: list[list[str]]) -> None:
+    table = Table(*header, box=box.SIMPLE_HEAD, show_edge=False, collapse_padding=True)
+    for column in table.columns:
+        column.overflow = "fold"  # never cut a number short
+    table.columns[0].min_width = min(20, max(len(row[0]) for row in rows))
+    for row in rows:
+        table.add_row(*map(Text, row))
+    _console().print(Text(f"\n{title}", "bold"), table)
+
+
+def _console() -> Console:
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = 200
-    for title, header, rows in _tables(summaries):
-        table = Table(*header, box=box.SIMPLE_HEAD, show_edge=False, collapse_padding=True)
-        for column in table.columns:
-            column.overflow = "fold"  # never cut a number short
-        table.columns[0].min_width = min(20, max(len(row[0]) for row in rows))
-        for row in rows:
-            table.add_row(*map(Text, row))
-        console.print(Text(f"\n{title}", "bold"), table)
-    console.print("", KEY, *remarks, sep="\n")
+    return console
 
 
 def markdown(summaries: Sequence[Summary], remarks: Iterable[str], images: Iterable[str]) -> str:
@@ -112,6 +122,9 @@ def _tables(summaries: Sequence[Summary]) -> Iterator[tuple[str, list[str], list
         rows = [_row(s, s.group.learner in baselines, shows_values) for s in rivals]
         goal = "" if config.solved is None else f", solved at {config.solved:g}"
         yield f"{task} ({config.score}{goal})", list(rows[0]), [list(r.values()) for r in rows]
+        scored = {s.group.learner: [r.replies for r in s.group.runs if r.replies] for s in rivals}
+        if any(scored.values()):
+            yield f"{task} (greedy replies)", *replies.table(scored.items())
 
 
 def _row(summary: Summary, is_baseline: bool, shows_values: bool) -> dict[str, str]:
@@ -175,7 +188,7 @@ def _run_rows(summary: Summary) -> Iterator[dict[str, Any]]:
     for run in summary.group.runs:
         row = {"seed": run.config.seed, **asdict(run.outcome), "folder": str(run.folder)}
         values = {name: row.pop(name) for name in Q_COLUMNS}
-        yield row | (values if summary.q_values else {})
+        yield row | (values if summary.q_values else {}) | replies.columns(run.replies or {})
 
 
 def _points(summary: Summary) -> Iterator[dict[str, Any]]:

@@ -1,5 +1,6 @@
 """Turns observations and actions of any SB3 space into rows of floats. Nothing here learns."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -8,13 +9,16 @@ from gymnasium import spaces
 from torch import Tensor
 from torch.nn import functional
 
-from delayed_plugins import Episodes, Setting
+from delayed_plugins import Episodes, Setting, Tokens
 
 PICTURE_SIDE = 21
+TEXT_WIDTH = 64
 
 
 def encode(space: spaces.Space, batch: Any, device: str) -> Tensor:
-    """(N, ...) members of `space` -> (N, width): choices one-hot, pictures pooled, the rest flat.
+    """(N, ...) members of `space` -> (N, width): choices one-hot, and the rest flat.
+
+    Pictures are pooled, and text is the sum of a fixed code for each of its tokens and places.
 
     >>> encode(spaces.Discrete(3, start=1), np.array([1, 3]), "cpu").tolist()
     [[1.0, 0.0, 0.0], [0.0, 0.0, 1.0]]
@@ -26,6 +30,9 @@ def encode(space: spaces.Space, batch: Any, device: str) -> Tensor:
     ):
         raise ValueError(f"Our networks cannot read {space}. Flatten it with a Gymnasium wrapper.")
     values = torch.as_tensor(np.ascontiguousarray(batch), device=device)
+    if isinstance(space, Tokens):
+        words, places = _codes(len(space.words), space.length, device)
+        return torch.einsum("npw,pw->nw", words[values.long()], places)
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
         offsets = torch.as_tensor(np.cumsum(sizes) - sizes - np.ravel(space.start), device=device)
@@ -59,6 +66,16 @@ def squared_pairs(rows: Tensor) -> Tensor:
     """
     squares = rows.square()
     return squares[..., 1:] + squares[..., :-1]
+
+
+@lru_cache(maxsize=8)
+def _codes(words: int, length: int, device: str) -> tuple[Tensor, Tensor]:
+    """Random signs for each word, then zeros for an empty place; and signs for each place."""
+    # NumPy has frozen this generator's stream, on which saved methods depend.
+    signs = 2 * np.random.RandomState(0).randint(2, size=(words + 1 + length, TEXT_WIDTH)) - 1
+    signs[words] = 0
+    by_word, by_place = torch.as_tensor(signs, device=device).float().split([words + 1, length])
+    return by_word, by_place
 
 
 def _pooled(pictures: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from pettingzoo import AECEnv, ParallelEnv
 from stable_baselines3.common import env_util
 from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 
 from delayed_plugins import ENVS, check_range
@@ -23,6 +23,7 @@ from delayed_wrappers.sb3.per_agent import PerAgentVecEnv, agents_of, team_of
 from delayed_wrappers.teams.joint import as_gymnasium, parallel_maker
 
 MAX_LOOPED_ENVS = 10_000
+STEPS_TAKEN = "steps_taken"
 
 
 def make_vec_env(
@@ -99,6 +100,20 @@ def _has_same_step_batch(env_id: str) -> bool:
     return maker is not None and "autoreset_mode" in inspect.signature(maker).parameters
 
 
+class Scripts(np.ndarray):
+    """In place of one action each: (n_envs, T, ...), which each plays until its episode ends.
+
+    Every `info` of that step then holds the number of steps taken, under `STEPS_TAKEN`.
+    """
+
+
+def takes_scripts(envs: VecEnv) -> bool:
+    """Whether `envs` is a compiled batch, under no wrapper that has to see each step."""
+    while isinstance(envs, VecEnvWrapper) and getattr(type(envs), "passes_scripts", False):
+        envs = envs.venv
+    return isinstance(envs, BatchVecEnv) and hasattr(envs.batch, "play")
+
+
 class BatchVecEnv(VecEnv):
     """A same-step Gymnasium `VectorEnv` behind SB3's interface, reporting as `Monitor` does."""
 
@@ -123,15 +138,22 @@ class BatchVecEnv(VecEnv):
         self._actions = actions
 
     def step_wait(self) -> VecEnvStepReturn:
-        obs, rewards, terminated, truncated, info = self.batch.step(self._actions)
+        batch: Any = self.batch
+        if is_scripted := isinstance(self._actions, Scripts):
+            obs, rewards, terminated, truncated, info, steps = batch.play(self._actions)
+        else:
+            (obs, rewards, terminated, truncated, info), steps = batch.step(self._actions), 1
         self._returns += rewards
-        self._lengths += 1
+        self._lengths += steps
         dones = terminated | truncated
         infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
         if info:
             for index, done in enumerate(dones):
                 infos[index] = self._ending(info, index, terminated) if done else _row(info, index)
             self._returns[dones] = self._lengths[dones] = 0
+        if is_scripted:
+            for own, count in zip(infos, steps.tolist(), strict=True):
+                own[STEPS_TAKEN] = count
         return obs, rewards.astype(np.float32), dones, infos
 
     def snapshot(self) -> dict[str, np.ndarray]:
@@ -161,6 +183,8 @@ class BatchVecEnv(VecEnv):
     def env_method(
         self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any
     ) -> list[Any]:
+        if method_name == "demonstrations":  # which all the environments share
+            return [self.get_attr(method_name)[0]()] * len(list(self._get_indices(indices)))
         if method_name not in ("action_masks", "render", "state"):
             raise AttributeError(f"A batch has no single environments to call {method_name} on.")
         rows = getattr(self.batch, method_name)(*args, **kwargs)

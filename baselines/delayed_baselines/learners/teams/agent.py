@@ -1,57 +1,37 @@
-"""SB3's interface for a team: building, predicting, saving and loading."""
+"""SB3's interface for a team: building and predicting."""
 
-import io
-import json
 from abc import abstractmethod
-from collections.abc import Callable, Iterable
 from copy import deepcopy
-from dataclasses import KW_ONLY, InitVar, dataclass, field, fields
-from typing import Any, ClassVar, Self
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from gymnasium import spaces
-from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 from torch import nn
 
+from delayed_baselines.learners.base import DataclassAlgorithm
 from delayed_baselines.learners.teams import prediction
 from delayed_baselines.learners.teams.actions import ActionCode
 from delayed_baselines.learners.teams.batch import Layout
 from delayed_baselines.learners.teams.networks import Memory
 from delayed_baselines.learners.teams.policy import TeamPolicy, forgetting
 from delayed_baselines.learners.teams.units import Units
-from delayed_plugins import check_options, check_range
 from delayed_wrappers.nets.encoding import encoded_width
 from delayed_wrappers.sb3.per_agent import team_of
-from delayed_wrappers.sb3.saving import File, check_format, opened, write_zip
 from delayed_wrappers.sb3.vec_env import as_per_agent
 from delayed_wrappers.teams.padding import Padding
 
-FORMAT = 1
-ARCHITECTURE = ("width", "memory", "pairs", "global_state", "mixer", "mixing_width")
 
-
-@dataclass(eq=False, repr=False)
-class TeamAgent(BaseAlgorithm):
-    """A subclass is a dataclass whose further fields are its options."""
-
-    policy: Any
-    env: Any
-    _: KW_ONLY
-    learning_rate: float | Callable[[float], float] = 2e-3
+@dataclass(eq=False, repr=False, kw_only=True)
+class TeamAgent(DataclassAlgorithm):
     width: int = 64
     memory: Memory = "none"
     pairs: bool = False
     """As in STAS: the length of every two neighbouring numbers of an observation is an input."""
     global_state: bool = True
     """Besides all the observations, the critic reads the environment's `state()` if it has one."""
-    stats_window_size: int = 100
-    tensorboard_log: str | None = None
-    verbose: int = 0
-    seed: int | None = None
-    device: Any = "auto"
-    _init_setup_model: InitVar[bool] = True
 
     has_met_masks: bool = field(default=False, init=False)
     """Whether a mask has ruled out any of an agent's own choices in training."""
@@ -60,27 +40,12 @@ class TeamAgent(BaseAlgorithm):
         "MlpPolicy": TeamPolicy,
         "MultiInputPolicy": TeamPolicy,
     }
-    takes_methods: ClassVar[bool] = False
     is_greedy: ClassVar[bool] = False
     needs_choices: ClassVar[bool] = True
-    ranges: ClassVar[dict[str, tuple[float, float]]] = {
-        "learning_rate": (1e-9, 1),
-        "width": (1, 4096),
+    architecture = ("width", "memory", "pairs", "global_state", "mixer", "mixing_width")
+    ranges: ClassVar[dict[str, tuple[float, float]]] = DataclassAlgorithm.ranges | {
+        "width": (1, 4096)
     }
-
-    def __post_init__(self, _init_setup_model: bool) -> None:
-        shared = ("stats_window_size", "tensorboard_log", "verbose", "seed", "device")
-        super().__init__(
-            self.policy,
-            None if self.env is None else as_per_agent(self.env),
-            self.learning_rate,
-            support_multi_env=True,
-            **{name: getattr(self, name) for name in shared},
-        )
-        if _init_setup_model:
-            self.saved_as = {"learner": self._kind(), "format": FORMAT}
-            self.team = self._described_team()
-            self._setup_model()
 
     @property
     def takes_masks(self) -> bool:
@@ -121,33 +86,7 @@ class TeamAgent(BaseAlgorithm):
     def set_env(self, env: Any, force_reset: bool = True) -> None:
         env = self._wrap_env(env)
         self._check_team(env)
-        self.n_envs = env.num_envs  # nothing here is sized by it
         super().set_env(env)
-
-    def save(
-        self, path: File, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None
-    ) -> None:
-        """SB3's zip, written atomically. The replay is left out: see `save_replay_buffer`."""
-        if "replay_buffer" in (include := list(include or ())):
-            raise ValueError("The replay is no pickle: save it with save_replay_buffer.")
-        super().save(content := io.BytesIO(), exclude, include)
-        write_zip(path, content)
-
-    @classmethod
-    def load(cls, path: File, env: Any = None, *args: Any, **kwargs: Any) -> Self:
-        """SB3's `load`, which runs the zip's pickles: open only trusted files."""
-        with opened(path) as archive:
-            data = json.loads(archive.read("data")) if "data" in archive.namelist() else {}
-        saved = data.get("saved_as", {"learner": "another learner"})
-        if saved["learner"] != cls._kind():
-            raise ValueError(f"{path} holds {saved['learner']}, not {cls._kind()}.")
-        check_format(path, saved["format"], FORMAT)
-        for name in kwargs.keys() & set(ARCHITECTURE):
-            if kwargs[name] != data.get(name, kwargs[name]):
-                raise ValueError(f"{name} shaped the saved networks, and is fixed at {data[name]}.")
-        sb3_own = ("custom_objects", "print_system_info", "force_reset")
-        check_options(cls, {k: v for k, v in kwargs.items() if k not in sb3_own}, cls.__name__)
-        return super().load(path, env, *args, **kwargs)
 
     @abstractmethod
     def _make_critic(self) -> nn.Module:
@@ -175,19 +114,8 @@ class TeamAgent(BaseAlgorithm):
         groups = [{"params": list(part.parameters())} for part in (self.policy, self.critic)]
         self.optimizer = torch.optim.Adam(groups, eps=1e-6, fused=True)
 
-    def _check_options(self) -> None:
-        options = {
-            option.name: getattr(self, option.name) for option in fields(self) if option.init
-        }
-        check_options(type(self), options, self._kind())
-        for name, bounds in self.ranges.items():
-            if not callable(value := options[name]):
-                check_range(name, value, *bounds)
-
-    @classmethod
-    def _kind(cls) -> str:
-        """The name of ours that the class derives from, so that a user's subclass loads."""
-        return next(c.__name__ for c in cls.__mro__ if c.__module__.startswith(f"{__package__}."))
+    def _read_env(self) -> None:
+        self.team = self._described_team()
 
     @staticmethod
     def _wrap_env(env: Any, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:

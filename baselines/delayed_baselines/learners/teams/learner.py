@@ -1,6 +1,5 @@
 """The loop that all three learners run: collect whole episodes, then train on a replay of them."""
 
-import time
 import warnings
 from abc import abstractmethod
 from collections import defaultdict
@@ -12,7 +11,7 @@ import numpy as np
 import torch
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.type_aliases import MaybeCallback
-from stable_baselines3.common.utils import LinearSchedule, safe_mean
+from stable_baselines3.common.utils import LinearSchedule
 from torch import Tensor, nn
 
 from delayed_baselines.learners.teams.agent import TeamAgent
@@ -21,7 +20,6 @@ from delayed_baselines.learners.teams.collector import Collector
 from delayed_baselines.learners.teams.readout import batch_of
 from delayed_baselines.learners.teams.replay import TeamReplay
 from delayed_plugins import Episodes
-from delayed_wrappers.replay.files import read_replay, write_replay
 
 Loss = Callable[[Batch], Tensor]
 """Gives (T + 1, B): each step's loss. What it gives beyond an episode's steps is ignored."""
@@ -120,26 +118,9 @@ class TeamLearner(TeamAgent):
         shares = self._shares(self.units.standardised(batch)).cpu().numpy()
         return shares[:-1].reshape(-1, len(episodes)).T[episodes.mask]
 
-    def save_replay_buffer(self, path: Any) -> None:
-        write_replay(path, self.replay_buffer.state())
-
-    def load_replay_buffer(self, path: Any) -> None:
-        with read_replay(path) as state:
-            self.replay_buffer.restore(state)
-
     def dump_logs(self) -> None:
-        record, seconds = self.logger.record, max((time.time_ns() - self.start_time) / 1e9, 1e-9)
-        if self.ep_info_buffer:
-            record("rollout/ep_rew_mean", safe_mean([each["r"] for each in self.ep_info_buffer]))
-            record("rollout/ep_len_mean", safe_mean([each["l"] for each in self.ep_info_buffer]))
-        if self.ep_success_buffer:
-            record("rollout/success_rate", safe_mean(self.ep_success_buffer))
-        record("rollout/exploration_rate", self.exploration_rate)
-        record("time/episodes", self._episode_num, exclude="tensorboard")
-        record("time/fps", int((self.num_timesteps - self._num_timesteps_at_start) / seconds))
-        record("time/time_elapsed", int(seconds), exclude="tensorboard")
-        record("time/total_timesteps", self.num_timesteps, exclude="tensorboard")
-        self.logger.dump(self.num_timesteps)
+        self.logger.record("rollout/exploration_rate", self.exploration_rate)
+        super().dump_logs()
 
     @property
     def exploration_rate(self) -> float:
@@ -249,8 +230,3 @@ class TeamLearner(TeamAgent):
         for target, online in self._followers():
             for follower, leader in zip(target.parameters(), online.parameters(), strict=True):
                 follower.lerp_(leader, self.tau)
-
-    @staticmethod
-    def _generator() -> np.random.Generator:
-        """From NumPy's global one, which SB3 seeds and a checkpoint saves."""
-        return np.random.default_rng(np.random.randint(2**31))
