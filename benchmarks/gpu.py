@@ -26,6 +26,7 @@ PRESETS = [
     ("KeyGifts-v0", "ppo", "trt", True),
     ("EpisodicSpread-v0", "ppo", "stas", False),
     *(("EpisodicSpread-v0", algo, "none", False) for algo in ("qmix", "coma", "sqddpg")),
+    *(("Dialogue-v0", algo, "none", False) for algo in ("rainbow", "rainbow-published")),
 ]
 
 
@@ -38,10 +39,10 @@ def rate(agent: Any, seconds: float) -> float:
     """Frames a second of wall time over whole updates, after two that warm up."""
     rollout = getattr(agent, "n_steps", 25) * agent.n_envs  # or else an episode of spread
     agent.learn(2 * rollout)
-    start, frames = time.perf_counter(), 0
+    start, before = time.perf_counter(), agent.num_timesteps
     while time.perf_counter() < start + seconds:
         agent.learn(rollout, reset_num_timesteps=False)
-        frames += rollout
+    frames = agent.num_timesteps - before
     return frames / (time.perf_counter() - start)  # an update ends by reading its loss
 
 

@@ -14,11 +14,13 @@ from stable_baselines3 import DQN
 from delayed_baselines import training
 from delayed_baselines.config import RunConfig
 from delayed_baselines.devices import choose_device
-from delayed_baselines.learners import COMA, QMIX, SQDDPG
+from delayed_baselines.dialogue import reply
+from delayed_baselines.learners import COMA, QMIX, SQDDPG, Rainbow, Supervised
 from delayed_baselines.presets import configure
 from delayed_plugins import METHODS, Setting
 from delayed_wrappers import make_vec_env, wrap
 from delayed_wrappers.stas import STAS
+from dialogue_toys import BEST, write_corpus
 from lab import cli, read_json
 from team_toys import Crew, game
 from toys import Levers, random_episodes, run_python
@@ -97,6 +99,17 @@ def test_a_team_learner_learns_a_late_reward_and_opens_on_the_cpu(learner, devic
     agent.save(tmp_path / "agent")
     agent = learner.load(tmp_path / "agent", device="cpu")
     assert agent.predict(envs.reset(), deterministic=True)[0].all()  # each is paid for a first 1
+
+
+@on_both
+@pytest.mark.parametrize("learner", [Rainbow, Supervised])
+def test_an_encoder_decoder_learns_its_replies_and_opens_on_the_cpu(learner, device, tmp_path):
+    envs = make_vec_env("Dialogue-v0", 32, 0, {"corpus": write_corpus(tmp_path), "held_out": 0})
+    small = {"embedding": 16, "width": 32, "batch_size": 32, "learning_rate": 0.01, "seed": 0}
+    agent = learner("MultiInputPolicy", envs, **small, device=device).learn(5000)
+    agent.save(tmp_path / "agent")
+    for each in (agent, learner.load(tmp_path / "agent", device="cpu")):
+        assert {line: reply(each, line) for line in BEST} == BEST
 
 
 @on_both

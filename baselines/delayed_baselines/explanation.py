@@ -16,7 +16,7 @@ from matplotlib.ticker import MaxNLocator
 
 from delayed_baselines.evaluation import Step, episodes_of, play_episode
 from delayed_baselines.film import Film, save_gif
-from delayed_baselines.folders import write_csv
+from delayed_baselines.folders import text_cell, write_csv
 from delayed_baselines.learners.teams.learner import TeamLearner
 from delayed_baselines.plots import save_figure
 from delayed_baselines.runs import Run
@@ -120,9 +120,12 @@ def save_explanation(explanation: Explanation, folder: Path) -> list[Path]:
 
 def _save_table(explanation: Explanation, path: Path) -> None:
     suffixes = [f" {name}" for name in explanation.agents] or [""]
+    actions = explanation.actions
+    if explanation.exchange:  # whose tokens are the user's text
+        actions = [list(map(text_cell, row)) for row in actions]
     columns = {
         "step": np.arange(len(explanation.rewards)),
-        **{f"action{s}": row for s, row in zip(suffixes, explanation.actions, strict=True)},
+        **{f"action{s}": row for s, row in zip(suffixes, actions, strict=True)},
         "reward": explanation.rewards,
         **{f"credit{s}": row for s, row in zip(suffixes, explanation.credit, strict=True)},
         **{name: v.ravel() for name, v in explanation.evidence.items() if _is_one_row(v)},

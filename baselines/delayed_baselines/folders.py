@@ -207,6 +207,11 @@ def write_csv(path: Path, rows: Sequence[Mapping[str, Any]], first: Iterable[str
     write_atomically(path, text.getvalue())
 
 
+def text_cell(text: str) -> str:
+    """Text that a spreadsheet will not take for a formula."""
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
 def _last_row(path: Path, frames: int) -> dict[str, Any]:
     """The curve as it stood after `frames`."""
     with naming(path):

@@ -24,6 +24,7 @@ def sweep(
     /,
     out: Path | None = None,
     dry_run: bool = False,
+    only: str = "",
     seeds: OptionalInteger = None,
     steps: OptionalInteger = None,
     device: str | None = None,
@@ -40,6 +41,7 @@ def sweep(
         sweep: A TOML file, or the name of a built-in sweep, such as smoke, trt-delay or stas-3.
         out: The folder. By default runs/NAME.
         dry_run: Check the settings and list the runs, with nothing trained or written.
+        only: Train only the groups whose line in a dry run has all these words, such as "111 BLEU".
         seeds: Report on this many seeds, in place of the file's.
         steps: Frames for each run, in place of the file's.
         device: cpu, cuda or auto, in place of the file's.
@@ -60,7 +62,7 @@ def sweep(
     if out.is_file() or (out / folders.CONFIG).exists():
         raise UsageError(f"{out} is a file or a single run. Choose another --out.")
     driver = Driver(
-        spec.read_sweep(sweep, seeds, steps=steps, device=device), out, checkpoint_seconds
+        spec.read_sweep(sweep, seeds, steps=steps, device=device), out, checkpoint_seconds, only
     )
     with ExitStack() as stack:
         is_held = (out / folders.LOCK).exists() and not dry_run

@@ -73,7 +73,11 @@ def test_sb3_gets_the_extractor_and_credit_for_each_token(choice, tmp_path, caps
 
 @pytest.mark.parametrize(
     ("algo", "options"),
-    [("rainbow", {}), ("rainbow", {"multitask": 9, "optimizer": "ranger"}), ("supervised", {})],
+    [
+        ("rainbow", {}),
+        ("rainbow", {"multitask": 9, "optimizer": "ranger"}),
+        ("supervised", {"optimizer": "muon"}),
+    ],
 )
 def test_a_resumed_run_is_the_run_that_never_stopped(algo, options, tmp_path):
     task = {"env_kwargs": {"corpus": "pairs.tsv"}, "algo_kwargs": SMALL | options}

@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -66,6 +67,13 @@ def test_only_new_seeds_and_methods_run_and_changes_are_refused(sweep, tmp_path,
     assert sweep(LEVERS.replace("seeds = 2", "seeds = [7]") + "env_kwargs.payoff = 2") == 2
     assert "env_kwargs.payoff was not set and is now 2" in capsys.readouterr().err
     assert results(tmp_path / "out") == both
+
+
+def test_only_picks_groups_by_whole_words(capsys):
+    assert cli("sweep smoke --dry-run --only TRT") == 0
+    *groups, _ = capsys.readouterr().out.splitlines()
+    assert groups and all("trt" in line.lower() for line in groups)
+    assert cli("sweep smoke --dry-run --only tr") == 2
 
 
 def test_a_new_label_trains_nothing_and_shows_in_the_report(sweep, tmp_path, capsys):
@@ -154,7 +162,12 @@ def test_a_mistake_stops_the_sweep_before_any_run(text, message, sweep, tmp_path
 
 
 @pytest.mark.parametrize("name", builtin_sweeps())
-def test_every_built_in_sweep_builds(name, sweep, tmp_path, capsys):
+def test_every_built_in_sweep_builds(name, sweep, tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with zipfile.ZipFile("cornell.zip", "w") as corpus:  # one exchange, often enough to be kept
+        corpus.writestr("movie_lines.txt", " +++$+++ ".join(["L1", "u0", "m0", "ANN", "Hi."]))
+        talk = " +++$+++ ".join(["u0", "u1", "m0", "['L1', 'L1']\n"])
+        corpus.writestr("movie_conversations.txt", talk * 680)
     assert cli(f"sweep {name} --out {tmp_path}/out --dry-run") == 0
     assert "WILL FAIL" not in capsys.readouterr().out and not (tmp_path / "out").exists()
 

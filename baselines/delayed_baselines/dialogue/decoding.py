@@ -26,11 +26,10 @@ def reply(agent: Any, line: str, beam: int = 1) -> str:
     if not is_dialogue(agent.observation_space):
         raise ValueError(f"This agent writes no replies: it observes {agent.observation_space}.")
     source, space = read(line, agent.observation_space["source"])[0], _reply_space(agent)
-    if beam == 1:
-        tokens = greedy_replies(agent, source[None])[0]
-    else:
-        tokens = beam_search(*_next_scores(agent, source), space.length, beam)
-    return detokenize(space.text(without_end(tokens)))
+    tokens = (
+        greedy_replies(agent, source[None])[0] if beam == 1 else beam_reply(agent, source, beam)
+    )
+    return detokenize(space.text(tokens))
 
 
 def read(line: str, space: Tokens) -> tuple[np.ndarray, list[str]]:
@@ -55,6 +54,11 @@ def greedy_replies(agent: Any, sources: np.ndarray, head: Head | None = None) ->
     if isinstance(agent, Seq2SeqAgent):
         return without_end(np.concatenate([agent.write(part, head) for part in parts]))
     return without_end(np.concatenate([_predicted(agent, part) for part in parts]))
+
+
+def beam_reply(agent: Any, source: np.ndarray, width: int) -> np.ndarray:
+    """(length,) the tokens of one source's reply, without `END`."""
+    return without_end(beam_search(*_next_scores(agent, source), _reply_space(agent).length, width))
 
 
 def beam_search(next_scores: NextScores, adds_up: bool, length: int, width: int) -> np.ndarray:

@@ -15,7 +15,7 @@ from rich.table import Table
 from rich.text import Text
 
 from delayed_baselines.config import Q_COLUMNS, WINDOW
-from delayed_baselines.folders import write_csv
+from delayed_baselines.folders import text_cell, write_csv
 from delayed_baselines.reports import replies
 from delayed_baselines.reports.estimates import NO_ESTIMATE, Estimate
 from delayed_baselines.reports.loading import Record
@@ -205,7 +205,7 @@ def _cells(row: dict[str, Any]) -> dict[str, Any]:
 
     def cell(value: Any) -> Any:
         if isinstance(value, str):
-            return f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) else value
+            return text_cell(value)
         return None if value != value else value
 
     return {name: cell(value) for name, value in row.items()}

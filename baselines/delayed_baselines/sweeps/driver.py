@@ -16,7 +16,7 @@ from delayed_baselines.labels import Labels
 from delayed_baselines.sweeps import tuning
 from delayed_baselines.sweeps.checking import check_candidates
 from delayed_baselines.sweeps.display import Display
-from delayed_baselines.sweeps.plan import Arm, Candidate, plan, task_positions
+from delayed_baselines.sweeps.plan import Arm, Candidate, plan, task_positions, with_words
 from delayed_baselines.sweeps.pools import ATTEMPTS, POLL_SECONDS, Pool, WorkerLost
 from delayed_baselines.sweeps.spec import Sweep
 from delayed_baselines.sweeps.twins import copy_twins
@@ -38,12 +38,15 @@ class Tally:
 class Driver:
     """One sweep in one folder. Making it checks the plan, and writes nothing."""
 
-    def __init__(self, sweep: Sweep, out: Path, checkpoint_seconds: float = 60) -> None:
+    def __init__(
+        self, sweep: Sweep, out: Path, checkpoint_seconds: float = 60, only: str = ""
+    ) -> None:
         self.sweep, self.out, self.arms = sweep, out, plan(sweep)
         self._checkpoint_seconds = checkpoint_seconds
         self._configs: dict[Candidate, RunConfig] = {}
         self._crashes: dict[Candidate, Ending] = {}  # those with no configuration
         self._positions = task_positions(self.arms)
+        self.arms = with_words(self.arms, only)
         self.tally = Tally()
 
     def modules(self) -> set[str]:

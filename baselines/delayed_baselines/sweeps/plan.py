@@ -59,6 +59,18 @@ def plan(sweep: Sweep) -> list[Arm]:
     return sorted(arms, key=lambda arm: positions[arm[0].task])
 
 
+def with_words(arms: list[Arm], text: str) -> list[Arm]:
+    """Those whose task and learner, between them, have every word of `text` in any letter case."""
+
+    def words(label: str) -> set[str]:
+        return set(re.findall(r"[^\s,|]+", label.casefold()))
+
+    chosen = [arm for arm in arms if words(text) <= words(f"{arm[0].task} {arm[0].learner}")]
+    if not chosen:
+        raise ValueError(f"No group has all the words {text!r}. A dry run lists the groups.")
+    return chosen
+
+
 def task_positions(arms: list[Arm]) -> dict[str, int]:
     return {task: i for i, task in enumerate(dict.fromkeys(arm[0].task for arm in arms))}
 

@@ -17,7 +17,7 @@ from tqdm.rich import tqdm
 from delayed_baselines.learners.seq2seq.agent import Seq2SeqAgent
 from delayed_baselines.learners.seq2seq.batch import Batch
 from delayed_baselines.learners.seq2seq.collector import Collector
-from delayed_baselines.learners.seq2seq.optimizers import Kind, make_optimizer
+from delayed_baselines.learners.seq2seq.optimizers import Kind, Optimizer, make_optimizer
 from delayed_plugins.tokens import Demonstrations
 
 
@@ -151,13 +151,13 @@ class Seq2SeqLearner(Seq2SeqAgent):
         weights = batch.per_step(shares / (shares @ batch.lengths))
         self._descend({"cross_entropy": losses @ weights}, self.supervised_optimizer)
 
-    def _descend(self, losses: dict[str, Tensor], optimizer: torch.optim.Optimizer) -> None:
+    def _descend(self, losses: dict[str, Tensor], optimizer: Optimizer) -> None:
         """One step on the sum of `losses`."""
-        group = optimizer.param_groups[0]
-        group["lr"] = self._learning_rate()
-        optimizer.zero_grad()
+        for group in optimizer.param_groups:
+            group["lr"] = self._learning_rate()
+        self.policy.zero_grad()
         torch.autograd.backward(list(losses.values()))
-        nn.utils.clip_grad_norm_(group["params"], self.max_grad_norm, foreach=True)
+        nn.utils.clip_grad_norm_(self.policy.parameters(), self.max_grad_norm, foreach=True)
         optimizer.step()
         for name, loss in losses.items():
             self._losses[name].append(loss.detach())

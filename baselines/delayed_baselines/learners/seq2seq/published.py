@@ -35,6 +35,7 @@ class PublishedRainbow(Rainbow):
     cross_entropy_per: Literal["reply", "token"] = PublishedSupervised.cross_entropy_per
     gamma: float = 0.99
     quantiles: int = 21
+    beta: float = 0.4
     buffer_size: int = 1_000_000
     target_update_interval: int = 10_000
     demonstration_reward: float | None = 1.0

@@ -37,7 +37,7 @@ class Rainbow(Seq2SeqLearner):
     epsilon: float | None = None
     prioritized: bool = True
     alpha: float = 0.6
-    beta: float = 0.4
+    beta: float = 1.0
     priority: Literal["mean", "sum"] = "mean"
     buffer_size: int = 20_000
     target_update_interval: int = 50
