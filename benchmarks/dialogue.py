@@ -1,4 +1,4 @@
-"""Dialogue's speed on one core: preparing a corpus, scoring beside sacreBLEU, stepping, training."""
+"""Dialogue on one core: preparing a corpus, scoring beside sacreBLEU, stepping, and training."""
 
 import os
 import subprocess
@@ -106,9 +106,8 @@ def beams(run: Path) -> None:
     distinct, places = task.pairs.by_source
     for width in (1, 3):
         replies = np.array([beam_reply(agent, source, width) for source in distinct])[places]
-        print(
-            f"Beam {width}: {task.score(task.pairs.sources, replies, task.pairs.references).mean():.3f}"
-        )
+        rewards = task.score(task.pairs.sources, replies, task.pairs.references)
+        print(f"Beam {width}: {rewards.mean():.3f}")
 
 
 def main(corpus: Path, /, runs: tuple[Path, ...] = ()) -> None:

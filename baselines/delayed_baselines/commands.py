@@ -115,7 +115,7 @@ def train(
     }
     if resume and out is None:
         raise UsageError("--resume needs the run's first command, with --out and its folder.")
-    from delayed_baselines import devices, presets, signals, training
+    from delayed_baselines import devices, presets, signals, tasks, training
 
     devices.tune_torch()
     set_threads(usable_cores())
@@ -161,7 +161,8 @@ def train(
         when = f"at {solved_at['frames']:,} frames" if solved_at else "not yet"
         print(f"Solved ({config.score} of {config.solved:g} over 100 episodes): {when}.")
     if "replies" in result:
-        _print_replies(config, result["replies"])
+        task: Any = tasks.task_of(config)
+        _print_replies(result["replies"], task.corpus.report)
     print(f"Saved in {folder}, with the learning curve in curve.png.")
     if result["status"] == "interrupted":
         print(f"To go on, repeat the command with: --out {shlex.quote(str(folder))} --resume")
@@ -195,8 +196,8 @@ def evaluate(
     for key in dict.fromkeys(key for result in results for key in result):
         values = [result[key] for result in results if key in result]
         print(f"{key:20}{statistics.fmean(values):10.2f}{statistics.pstdev(values):10.2f}")
-    if scores := evaluation.reply_scores(opened, device):
-        _print_replies(opened.config, scores)
+    if scored := evaluation.reply_scores(opened, device):
+        _print_replies(*scored)
 
 
 def play(
@@ -323,13 +324,11 @@ def _play_by_typing(run: Any, task: Any, beam: int, has_other_flags: object) -> 
         print(f"Episode: {_listed(result)}")
 
 
-def _print_replies(config: Any, scores: Any) -> None:
-    from delayed_baselines import tasks
+def _print_replies(scores: Any, corpus_report: str) -> None:
     from delayed_baselines.reports import replies, tables
 
     tables.print_table("Greedy replies", *replies.table([("Agent", [scores])]))
-    task: Any = tasks.task_of(config)
-    print(task.corpus.report)
+    print(corpus_report)
 
 
 def _open(path: Path, seed: int, env_kwargs: Pairs) -> Any:

@@ -1,7 +1,7 @@
 """Runs a trained agent without learning: many episodes for scores, or one in full."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
@@ -11,6 +11,7 @@ from sb3_contrib.common.maskable.utils import get_action_masks
 from stable_baselines3.common.vec_env import VecEnv
 
 from delayed_baselines.building import env_seed, make_envs
+from delayed_baselines.folders import read_config
 from delayed_baselines.learners.teams.agent import TeamAgent
 from delayed_baselines.metrics import episode_result
 from delayed_baselines.reports.replies import Scores
@@ -21,6 +22,7 @@ from delayed_wrappers import make_vec_env
 from delayed_wrappers.sb3.independent.team import takes_masks
 
 MAX_EVAL_ENVS = 32
+SPLIT_OPTIONS = ("split", "held_out")
 
 
 @dataclass(frozen=True)
@@ -77,14 +79,19 @@ def evaluate(
     return results
 
 
-def reply_scores(run: Run, device: str = "cpu") -> Scores | None:
-    """The scores of a dialogue run's greedy replies, and None for any other run."""
+def reply_scores(run: Run, device: str = "cpu") -> tuple[Scores, str] | None:
+    """The scores of a dialogue run's greedy replies and its corpus's report, or else None."""
     if not is_dialogue_task(run.config):
         return None
     from delayed_baselines.dialogue.scoring import dialogue_of, score_replies
 
-    envs = make_envs(run.config, 1)
-    return score_replies(run.load_agent(envs, device), envs) if dialogue_of(envs) else None
+    # Under another split, pairs that it was trained on would pass for held out.
+    options = {k: v for k, v in run.config.env_kwargs.items() if k not in SPLIT_OPTIONS}
+    options |= {k: v for k, v in read_config(run.folder).env_kwargs.items() if k in SPLIT_OPTIONS}
+    envs = make_envs(replace(run.config, env_kwargs=options), 1)
+    if (task := dialogue_of(envs)) is None:
+        return None
+    return score_replies(run.load_agent(envs, device), envs), task.corpus.report
 
 
 def _team_result(infos: Sequence[dict[str, Any]]) -> dict[str, float]:

@@ -85,9 +85,8 @@ def _credit(
 def explain(run: Run, deterministic: bool = False) -> Explanation:
     """Play one episode, and ask the run's method or learner for its credit."""
     if not has_credit(run):
-        raise ValueError(
-            f"{run.folder} was trained with --method {run.config.method}: it has no credit to show."
-        )
+        trained = f"--algo {run.config.algo} --method {run.config.method}"
+        raise ValueError(f"{run.folder} was trained with {trained}: it has no credit to show.")
     film, env = Film(), make_env(run.config)
     agent, taken, result = play_episode(run, deterministic, film.add if can_draw(env) else None)
     slots = episodes_of(taken)

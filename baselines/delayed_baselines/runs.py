@@ -11,6 +11,7 @@ from delayed_baselines.building import load_agent, opener
 from delayed_baselines.config import RunConfig
 from delayed_baselines.folders import MODEL, REWARD_SCALE, read_config
 from delayed_baselines.reward_scale import restore_reward_scale
+from delayed_plugins.tokens import is_dialogue
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,12 @@ class Run:
         return opener(self.config)(self.model, device="cpu")
 
     def load_agent(self, env: VecEnv, device: str = "cpu") -> Any:
+        given = env.observation_space
+        if is_dialogue(given) and (own := self.load_alone().observation_space) != given:
+            raise ValueError(
+                f"This corpus has another vocabulary than {self.folder} was trained with: "
+                f"{given} in place of {own}. Use the run's own corpus and options."
+            )
         config = replace(self.config, device=device, n_envs=env.num_envs)
         agent = load_agent(config, self.model, env, training=False)
         if config.normalize_reward:  # a method that reads the critic needs the scale it learned in

@@ -120,11 +120,14 @@ class Trainer:
         from delayed_baselines.plots import save_learning_curve  # Matplotlib is slow to import
 
         save_learning_curve(self.config, rows, folder / "curve.png")
+        write_json(folder / folders.RESULT, result)
+        # Afterwards, so that a failure or Ctrl-C while scoring leaves the run finished.
         if status == "finished" and is_dialogue(curve.observation_space):
             from delayed_baselines.dialogue.scoring import dialogue_of, score_replies
 
-            result |= {"replies": score_replies(self.agent, curve)} if dialogue_of(curve) else {}
-        write_json(folder / folders.RESULT, result)
+            if dialogue_of(curve):
+                result["replies"] = score_replies(self.agent, curve)
+                write_json(folder / folders.RESULT, result)
 
     def close(self) -> None:
         self.curve.close()

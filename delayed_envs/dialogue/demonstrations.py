@@ -10,9 +10,9 @@ MAX_REFERENCES = 256
 ROWS_AT_ONCE = 2048
 
 
-def demonstrations(pairs: Pairs, score: BatchReward) -> Demonstrations:
+def demonstrations(pairs: Pairs, score: BatchReward | None) -> Demonstrations:
     said = np.pad(pairs.references, ((0, 0), (0, 1)), constant_values=EMPTY)
-    rewards = _expected_rewards(pairs, said, score)
+    rewards = _expected_rewards(pairs, said, score) if score else np.zeros(len(pairs))
     said[np.arange(len(said)), lengths_of(said)] = END
     return Demonstrations(pairs.sources, said, rewards.astype(np.float32))
 

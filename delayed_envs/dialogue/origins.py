@@ -28,7 +28,9 @@ def origin_of(corpus: str | os.PathLike[str] | None) -> Origin:
     path = Path(corpus).expanduser().absolute()
     suffix = path.suffix.lower()
     if not path.exists() or corpus == "":
-        raise ValueError("there is no such file or folder.")
+        raise ValueError(
+            "there is no such file or folder. Set the option corpus to where it is now."
+        )
     if path.name.lower() in cornell.NAMES:
         path = path.parent
     if path.is_dir():

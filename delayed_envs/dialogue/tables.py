@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
@@ -15,11 +16,11 @@ Row = tuple[int, list[str]]
 
 SOURCE_NAMES = (
     *("source", "src", "prompt", "question", "input", "context", "query", "message"),
-    *("utterance", "instruction", "user", "human", "q"),
+    *("utterance", "instruction", "user", "human", "q", "0"),  # pandas numbers unnamed columns
 )
 REPLY_NAMES = (
     *("reply", "target", "tgt", "response", "answer", "output", "reference", "completion"),
-    *("assistant", "bot", "a"),
+    *("assistant", "bot", "a", "1"),
 )
 SEPARATORS = {".tsv": "\t,;|", ".tab": "\t,;|", ".txt": "\t,;|", ".csv": ",;\t|"}
 JSON_LINES = (".jsonl", ".ndjson", ".json")
@@ -47,6 +48,8 @@ def _json_pair(number: int, line: str) -> Pair:
         raise ValueError(f"line {number} is not JSON ({cause}). Write one pair a line.") from error
     if isinstance(record, dict) and (columns := _named_columns(number, record)):
         return _pair(number, list(record.values()), columns)
+    if isinstance(record, list) and all(isinstance(each, dict | list) for each in record):
+        raise ValueError(f"line {number} is an array of records. Save JSON Lines: one pair a line.")
     if isinstance(record, list) and len(record) == 2:
         return _pair(number, record, (0, 1))
     raise ValueError(
@@ -67,23 +70,34 @@ def _table_pairs(text: str, separators: str) -> list[Pair]:
                 rows = (row for row in _all_rows(text, separator) if row[0] > start)
                 # A header comes again where files were joined.
                 return [_cells(*row, columns, len(names)) for row in rows if row[1] != names]
-    separator = max(heads, key=lambda each: sum(len(cells) == 2 for _, cells in heads[each]))
+    separator = max(heads, key=lambda each: _fit(heads[each]))
     return [_cells(*row, (0, 1), 2) for row in _all_rows(text, separator)]
+
+
+def _fit(head: list[Row]) -> tuple[int, int]:
+    """How many rows a separator splits at all, and how many in two."""
+    return sum(len(cells) > 1 for _, cells in head), sum(len(cells) == 2 for _, cells in head)
 
 
 def _named_columns(number: int, names: Iterable[str]) -> tuple[int, int] | None:
     plain = [name.strip("#: ").lower() for name in names]
-    columns = []
-    for known in (SOURCE_NAMES, REPLY_NAMES):
-        found = [index for index, name in enumerate(plain) if name in known]
-        columns.append([index for index in found if plain[index] == known[0]] or found)
-    if not all(columns):
+    columns = [_matches(plain, known) for known in (SOURCE_NAMES, REPLY_NAMES)]
+    if not all(columns) or columns[0] == columns[1]:
         return None
     for found, own in zip(columns, ("source", "reply"), strict=True):
         if len(found) > 1:
             rivals = " and ".join(plain[index] for index in found)
             raise ValueError(f"line {number} has both {rivals}. Name just one of them {own}.")
     return columns[0][0], columns[1][0]
+
+
+def _matches(names: list[str], known: tuple[str, ...]) -> list[int]:
+    """The columns with our own name, or else a known one, or else one such as input_text."""
+    ranks = [
+        0 if name == known[0] else 1 if name in known else 2 if name.split("_")[0] in known else 3
+        for name in names
+    ]
+    return [index for index, rank in enumerate(ranks) if rank == min(2, *ranks)]
 
 
 def _cells(number: int, cells: list[str], columns: tuple[int, int], width: int) -> Pair:
@@ -99,6 +113,8 @@ def _pair(number: int, values: list[Any], columns: tuple[int, int]) -> Pair:
     for name, column in zip(("source", "reply"), columns, strict=True):
         if not isinstance(values[column], str):
             raise ValueError(f"line {number} has a {name} that is not text.")
+        if re.search("[\ud800-\udfff]", values[column]):
+            raise ValueError(f"line {number} has half of a character, such as a cut emoji.")
         if not values[column].strip():
             raise ValueError(f"line {number} has an empty {name}.")
     return values[columns[0]], values[columns[1]]

@@ -62,11 +62,10 @@ class Dialogue(Task):
     ) -> None:
         super().__init__(num_envs)
         self.corpus = load_corpus(corpus, min_count, max_tokens, held_out)
-        self.pairs = self.corpus.splits[split]
+        self.split, self.pairs = split, self.corpus.splits[split]
         if not len(self.pairs):
-            raise ValueError(
-                f"held_out={held_out} of this corpus's sources is less than one. Raise held_out."
-            )
+            change = "Lower" if split == "train" else "Raise"
+            raise ValueError(f"held_out={held_out} leaves {split!r} no source. {change} held_out.")
         if corpus is not None:
             self.portable_options = {"corpus": str(Path(corpus).expanduser().absolute())}
         self.max_steps, self.action_names = max_tokens + 1, self.corpus.reply_words
@@ -102,9 +101,9 @@ class Dialogue(Task):
             column[which] = own
         return texts
 
-    def demonstrations(self) -> Demonstrations:
+    def demonstrations(self, with_rewards: bool = True) -> Demonstrations:
         """This split's pairs, as episodes that say the reference, with their expected rewards."""
-        return demonstrations(self.pairs, self.score)
+        return demonstrations(self.pairs, self.score if with_rewards else None)
 
     def draw(self, index: int) -> np.ndarray:
         from delayed_envs.dialogue.drawing import draw  # pygame is slow to import

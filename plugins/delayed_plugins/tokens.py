@@ -40,14 +40,17 @@ class Tokens(spaces.Box):
 
 
 class Demonstrations(NamedTuple):
-    """Whole episodes that a task offers to learners, from its `demonstrations()`."""
+    """Whole episodes that a task offers to learners, from its `demonstrations(with_rewards)`."""
 
     sources: np.ndarray
     """(N, source length)"""
     replies: np.ndarray
     """(N, reply length) the actions, `END` included."""
     rewards: np.ndarray
-    """(N,)"""
+    """(N,) what each earns on average. Zeros, if they were not asked for."""
+
+    def take(self, rows: Any) -> "Demonstrations":
+        return Demonstrations(*(part[rows] for part in self))
 
 
 def is_dialogue(space: spaces.Space) -> bool:

@@ -108,7 +108,7 @@ def test_every_learner_trains_and_evaluates(algo, tmp_path):
     task = "Pendulum-v1" if continuous else "KeyGifts-v0 --n-envs 1"
     task = "team_toys:Crew" if algo in ("qmix", "coma", "sqddpg") else task
     if algo.startswith(("rainbow", "supervised")):
-        task = "Dialogue-v0 --n-envs 4 --env-kwargs min_count=20 --algo-kwargs width=8"
+        task = "Dialogue-v0 --n-envs 4 --env-kwargs min_count=3 --algo-kwargs width=8"
     assert cli(f"train {task} --algo {algo} --method none --steps 110 --no-progress --out a") == 0
     assert read_json(tmp_path / "a/result.json")["final"]["frames"] >= 110
     assert cli("eval a --episodes 2") == 0

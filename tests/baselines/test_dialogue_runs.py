@@ -48,6 +48,19 @@ def test_from_training_to_conversation(tmp_path, capsys, monkeypatch):
     assert cli("eval .") != 0 and "pairs.tsv" in capsys.readouterr().err
 
 
+def test_trained_pairs_are_never_reported_as_held_out(tmp_path, capsys):
+    line = f"--algo supervised --steps 900 --algo-kwargs {OPTIONS}"
+    assert cli(f"train {TASK} split=all {line} --out a") == 0
+    assert list(read_json(tmp_path / "a/result.json")["replies"]["agent"]["bleu"]) == ["drawn"]
+    capsys.readouterr()
+    assert cli(f"train {TASK} {line} --out b") == 0
+    table = capsys.readouterr().out.split("Greedy replies")[1].split("Saved in")[0]
+    assert cli("eval b --episodes 2 --env-kwargs held_out=0.6 split=held-out") == 0
+    assert "BLEU held-out" in table and capsys.readouterr().out.endswith(table)
+    write_corpus(tmp_path, [("Other", "words")])
+    assert cli("eval b") == 2 and "another vocabulary" in capsys.readouterr().err
+
+
 def test_a_person_can_answer(tmp_path, capsys, monkeypatch):
     write_corpus(tmp_path, [("Well?", "Yes."), ("Well?", "Yes.")])
     monkeypatch.setattr("sys.stdin", io.StringIO("\nNo.\n"))

@@ -76,7 +76,7 @@ def test_every_learner_goes_on_with_its_counts(algo, tmp_path):
     choices = {}
     if algo.startswith(("rainbow", "supervised")):
         task, small = "Dialogue-v0", {"width": 8, "batch_size": 16}
-        choices = {"n_envs": 4, "env_kwargs": {"min_count": 20}}
+        choices = {"n_envs": 4, "env_kwargs": {"min_count": 3}}
     options = {name: value for name, value in small.items() if name in accepted}
     config = configure(task, algo, "none", steps=300, algo_kwargs=options, **choices)
     at = stopped(config, tmp_path / "a", 100)

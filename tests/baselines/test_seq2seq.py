@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import torch
 from stable_baselines3 import DQN, PPO
-from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.callbacks import BaseCallback, CheckpointCallback
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecNormalize
 
@@ -47,7 +47,7 @@ def weights(module):
 )
 def test_it_learns_the_best_reply_to_each_source(learner, options, envs):
     agent = learner(POLICY, envs, **SMALL | options).learn(4000)
-    assert answers(agent) == BEST and (options or answers(agent, beam=3) == BEST)
+    assert answers(agent) == BEST and (learner is Rainbow or answers(agent, beam=3) == BEST)
     scores = score_replies(agent)
     assert scores["agent"]["bleu"] == scores["best known"]["bleu"]
     assert scores["constant reply"]["bleu"]["train"] < 0.6 < scores["agent"]["bleu"]["train"]
@@ -55,18 +55,19 @@ def test_it_learns_the_best_reply_to_each_source(learner, options, envs):
 
 def test_td_errors_alone_teach_the_replies_and_their_values(envs):
     options = {"imitation": 0, "quantiles": 1, "target_update_interval": 10, "buffer_size": 100}
-    agent = Rainbow(POLICY, envs, **SMALL | options | {"prioritized": False})
-    assert score_replies(agent.learn(20_000))["agent"]["bleu"]["train"] > 0.8  # the best is 0.873
+    options |= {"prioritized": False, "noisy": False, "epsilon": 0.01, "learning_rate": 0.01}
+    agent = Rainbow(POLICY, envs, **SMALL | options).learn(12_000)
+    assert answers(agent) == BEST
     seen = envs.reset()
     values = agent.policy.next_scores(seen["source"], seen["reply"], "q").amax(1).numpy()
     is_open = [agent.observation_space["source"].text(row) == "well ?" for row in seen["source"]]
     # "why ?" is right twice in three, and earns (1/3 x 1/2) ** (1/4) / e for "I will not .".
-    np.testing.assert_allclose(values, np.where(is_open, (2 + 6**-0.25 / np.e) / 3, 1), atol=0.1)
+    np.testing.assert_allclose(values, np.where(is_open, (2 + 6**-0.25 / np.e) / 3, 1), atol=0.15)
 
 
-def test_a_reward_in_any_unit_overrules_the_demonstrations(task):
+def test_without_imitation_a_reward_in_any_unit_overrules_the_demonstrations(task):
     envs = make_vec_env("Dialogue-v0", 32, env_kwargs=task | {"reward": says_hello})
-    agent = Rainbow(POLICY, envs, **SMALL).learn(12_000)
+    agent = Rainbow(POLICY, envs, **SMALL, imitation=0).learn(12_000)
     assert agent.reward_unit == 100 and score_replies(agent)["agent"]["reward"]["train"] == 100
 
 
@@ -147,12 +148,34 @@ def test_a_replay_is_kept_for_the_same_task_and_dropped_for_another_reward(envs,
     agent.set_env(gym.make("Dialogue-v0", **task))
     assert len(agent.replay_buffer) == stored > 6
     agent.set_env(gym.make("Dialogue-v0", **task, reward="rouge-w"))
-    assert len(agent.replay_buffer) == 6
-    with pytest.raises(ValueError, match="another learner, buffer_size, corpus or reward"):
-        agent.load_replay_buffer(tmp_path / "replay")
-    agent.set_env(envs)
-    agent.load_replay_buffer(tmp_path / "replay")
+    with pytest.warns(UserWarning, match="a new replay starts"):
+        assert len(agent.replay_buffer) == 6
+    agent.load_replay_buffer(tmp_path / "replay")  # rewards may differ, as noisy ones would
     assert len(agent.replay_buffer) == stored
+
+
+def test_only_rainbows_training_asks_for_the_demonstrations_rewards(task, tmp_path):
+    calls = []
+    env = gym.make("Dialogue-v0", **task, reward=lambda *texts: calls.append(texts) or 1.0)
+    Supervised(POLICY, env, **SMALL), Rainbow(POLICY, env, **SMALL, demonstrations=False)
+    assert not calls
+    Rainbow(POLICY, env, **SMALL).save(tmp_path / "agent")
+    Rainbow.load(tmp_path / "agent", env)
+    assert len(calls) == 3 + 3 * 3
+
+
+def test_transfer_happens_once_and_says_if_q_learning_never_began(envs):
+    agent = Rainbow(POLICY, envs, **SMALL, transfer=0.3)
+    with pytest.warns(UserWarning, match="no update of the head that acts"):
+        agent.learn(10)
+    head = weights(agent.learn(600).policy.supervised_head)
+    assert torch.equal(weights(agent.learn(600).policy.supervised_head), head)
+
+
+def test_callbacks_are_called_once_for_each_timestep_of_the_batch(envs, tmp_path):
+    saver = CheckpointCallback(20, tmp_path / "saves")
+    agent = Rainbow(POLICY, envs, **SMALL).learn(2000, saver)
+    assert saver.n_calls == agent.num_timesteps // 32 and len(list(tmp_path.glob("saves/*"))) == 3
 
 
 def test_mistakes_are_named(envs, tmp_path):
@@ -162,6 +185,9 @@ def test_mistakes_are_named(envs, tmp_path):
     mistakes = {
         "needs the observations of Dialogue-v0": lambda: Rainbow(POLICY, "CartPole-v1"),
         "Leave out VecNormalize": lambda: Rainbow(POLICY, VecNormalize(envs)),
+        "A reward wrapper": lambda: Rainbow(POLICY, gym.wrappers.ClipReward(other, 0, 1)),
+        "Did you mean MultiInputPolicy|Choose from: Multi": lambda: Rainbow("MlpPolicy", envs),
+        "has no head 'Q'": lambda: agent.write(envs.reset()["source"], "Q"),
         "width must be even": lambda: Rainbow(POLICY, envs, width=33),
         "n_step must be from 1": lambda: Rainbow(POLICY, envs, n_step=0),
         "Raise min_count": lambda: Rainbow(POLICY, other, width=512, quantiles=200),

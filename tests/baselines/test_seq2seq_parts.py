@@ -174,7 +174,7 @@ def test_episodes_are_drawn_by_priority_and_weighted_back():
         rows, drawn, weights = each.draw(700, 1, rng)
         assert np.bincount(rows) == pytest.approx([100, 300, 300], abs=1)
         assert weights @ drawn.rewards / 700 == pytest.approx(2, abs=0.01)
-    with pytest.raises(ValueError, match="another learner, buffer_size"):
+    with pytest.raises(ValueError, match="other pairs, demonstrations or buffer_size"):
         ReplyReplay(paid(1), 6, Prioritized()).restore(replay.state())
 
 

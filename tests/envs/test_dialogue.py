@@ -88,6 +88,19 @@ def test_whole_replies_are_paid_as_single_steps_are():
         assert infos[seed]["episode"]["l"] == infos[seed]["steps_taken"] == length
 
 
+def test_any_batch_plays_scripts_as_it_takes_steps():
+    scripted, stepped = (gym.make_vec("KeyGifts-v0", 3, delay=0) for _ in range(2))
+    scripted.reset(seed=0), stepped.reset(seed=0)
+    scripts = np.random.default_rng(0).integers(7, size=(3, scripted.max_steps))
+    steps = [stepped.step(actions) for actions in scripts.T]
+    scripted.play(scripts[:, :10])
+    obs, rewards, terminated, _, info, taken = scripted.play(np.tile(scripts[:, 10:], 2))
+    np.testing.assert_equal((obs, terminated, info), (steps[-1][0], steps[-1][2], steps[-1][4]))
+    assert (rewards == sum(step[1] for step in steps[10:])).all() and (
+        taken == len(steps) - 10
+    ).all()
+
+
 def test_a_split_draws_only_its_own_sources():
     drawn = {}
     for split in ("train", "held-out"):
@@ -125,6 +138,7 @@ def test_a_users_own_reward(reward, expected, one_pair):
         ({"reward": OnTokens(lambda *_: 1.0)}, "must give 1 finite numbers"),
         ({"split": "test"}, "Unknown split"),
         ({"split": "held-out"}, "Raise held_out"),
+        ({"held_out": 0.9}, "Lower held_out"),
         ({"min_count": 0}, "min_count must be from 1"),
         ({"corpus": [("a", "b")]}, "corpus must be a path"),
     ],

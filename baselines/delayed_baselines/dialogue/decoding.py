@@ -36,6 +36,8 @@ def read(line: str, space: Tokens) -> tuple[np.ndarray, list[str]]:
     """A typed line as a row of `space`, and its tokens that are unknown in any letter case."""
     from delayed_envs.dialogue.moses import tokenize
 
+    if not isinstance(line, str):
+        raise TypeError(f"Give one line of text, not a {type(line).__name__}.")
     tokens = tokenize(line)
     if not 0 < len(tokens) <= space.length:
         raise ValueError(

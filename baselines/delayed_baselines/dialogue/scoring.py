@@ -20,7 +20,8 @@ PAPER_SCORES = {"bleu": scores.bleu, "rouge_w": scores.rouge_w}
 def score_replies(agent: Any, env: Any = None) -> Scores:
     """Mean scores as `[policy][score][split]`, on the corpus of `env` or of the agent's own.
 
-    Past 20,000 pairs, a split is thinned to about that many by source.
+    `env` must split the corpus as in training. One that does not draw from "train" has nothing
+    that is known to be held out, and gives only the split "drawn".
     """
     task = dialogue_of(agent.get_env() if env is None else env)
     if task is None:
@@ -30,20 +31,19 @@ def score_replies(agent: Any, env: Any = None) -> Scores:
             f"The agent observes {agent.observation_space}, and this corpus gives "
             f"{task.observation_space}."
         )
-    heads = zip((AGENT, OTHER_HEAD), getattr(agent, "heads", [None]), strict=False)
-    table: Scores = {}
-    for name, head in heads:
+    splits, table = _splits(task.corpus, task.split), {}
+    for name, head in zip((AGENT, OTHER_HEAD), getattr(agent, "heads", [None]), strict=False):
         replies = {
             split: greedy_replies(agent, pairs.by_source[0], head)[pairs.by_source[1]]
-            for split, pairs in _splits(task.corpus).items()
+            for split, pairs in splits.items()
         }
-        table[name] = _scored(task.corpus, dict.fromkeys(PAPER_SCORES, replies))
+        table[name] = _scored(task.corpus, splits, dict.fromkeys(PAPER_SCORES, replies))
         if task.score not in (rewards.BLEU, rewards.ROUGE_W):
             table[name]["reward"] = {
                 split: float(task.score(pairs.sources, replies[split], pairs.references).mean())
-                for split, pairs in _splits(task.corpus).items()
+                for split, pairs in splits.items()
             }
-    return table | _floor_and_ceiling(task.corpus)
+    return table | _floor_and_ceiling(task.corpus, task.split)
 
 
 def dialogue_of(env: Any) -> Dialogue | None:
@@ -55,32 +55,38 @@ def dialogue_of(env: Any) -> Dialogue | None:
     return task if isinstance(task, Dialogue) else None
 
 
-@lru_cache(maxsize=4)
-def _splits(corpus: Corpus) -> dict[str, Pairs]:
-    splits = {}
-    for name in ("train", "held-out"):
-        if len(pairs := corpus.splits[name]):
-            kept = pairs.by_source[1] % -(-len(pairs) // MAX_PAIRS) == 0
-            splits[name] = Pairs(pairs.sources[kept], pairs.references[kept])
-    return splits
+def _whole_splits(corpus: Corpus, drawn: str) -> dict[str, Pairs]:
+    names = {"train": "train", "held-out": "held-out"} if drawn == "train" else {"drawn": drawn}
+    return {column: corpus.splits[name] for column, name in names.items() if corpus.splits[name]}
+
+
+def _splits(corpus: Corpus, drawn: str) -> dict[str, Pairs]:
+    return {
+        name: Pairs(_thinned(pairs.sources), _thinned(pairs.references))
+        for name, pairs in _whole_splits(corpus, drawn).items()
+    }
+
+
+def _thinned(rows: np.ndarray) -> np.ndarray:
+    return rows[:: -(-len(rows) // MAX_PAIRS)]
 
 
 @lru_cache(maxsize=4)
-def _floor_and_ceiling(corpus: Corpus) -> Scores:
+def _floor_and_ceiling(corpus: Corpus, drawn: str) -> Scores:
     """Each is searched for under each score. The constant knows only the training references."""
-    splits, constant, best = _splits(corpus), {}, {}
+    splits, constant, best = _splits(corpus, drawn), {}, {}
     for name, score in PAPER_SCORES.items():
-        one = bounds.best_reply(score, splits["train"].references)
+        one = bounds.best_reply(score, corpus.splits[drawn].references)
         constant[name] = {split: np.tile(one, (len(own), 1)) for split, own in splits.items()}
         best[name] = {
-            split: bounds.best_replies(score, own)[own.by_source[1]]
-            for split, own in splits.items()
+            split: bounds.best_replies(score, own)[_thinned(own.by_source[1])]
+            for split, own in _whole_splits(corpus, drawn).items()
         }
-    return {CONSTANT: _scored(corpus, constant), BEST_KNOWN: _scored(corpus, best)}
+    return {CONSTANT: _scored(corpus, splits, constant), BEST_KNOWN: _scored(corpus, splits, best)}
 
 
 def _scored(
-    corpus: Corpus, replies: dict[str, dict[str, np.ndarray]]
+    corpus: Corpus, splits: dict[str, Pairs], replies: dict[str, dict[str, np.ndarray]]
 ) -> dict[str, dict[str, float]]:
     """`replies[score][split]` has a row for each pair. sacreBLEU reads those for BLEU."""
     measures = {name: (_mean(score), name) for name, score in PAPER_SCORES.items()}
@@ -88,7 +94,7 @@ def _scored(
     return {
         name: {
             split: measure(replies[made_for][split], pairs.references)
-            for split, pairs in _splits(corpus).items()
+            for split, pairs in splits.items()
         }
         for name, (measure, made_for) in measures.items()
     }

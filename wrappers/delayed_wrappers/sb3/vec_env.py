@@ -184,7 +184,9 @@ class BatchVecEnv(VecEnv):
         self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any
     ) -> list[Any]:
         if method_name == "demonstrations":  # which all the environments share
-            return [self.get_attr(method_name)[0]()] * len(list(self._get_indices(indices)))
+            return [getattr(self.batch, method_name)(*args, **kwargs)] * len(
+                list(self._get_indices(indices))
+            )
         if method_name not in ("action_masks", "render", "state"):
             raise AttributeError(f"A batch has no single environments to call {method_name} on.")
         rows = getattr(self.batch, method_name)(*args, **kwargs)

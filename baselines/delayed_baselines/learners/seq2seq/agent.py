@@ -12,6 +12,7 @@ from delayed_baselines.learners.base import DataclassAlgorithm
 from delayed_baselines.learners.seq2seq.heads import QHead
 from delayed_baselines.learners.seq2seq.policy import Head, Seq2SeqPolicy
 from delayed_baselines.learners.seq2seq.trunk import Trunk
+from delayed_plugins import unknown_name
 from delayed_plugins.tokens import Tokens, is_dialogue
 from delayed_wrappers.sb3.vec_env import make_vec_env
 
@@ -59,6 +60,11 @@ class Seq2SeqAgent(DataclassAlgorithm):
     def _write(self, sources: np.ndarray, choose: Any) -> np.ndarray:
         return self.policy.trunk.write(sources, self._tokens("reply").length, choose)
 
+    def _get_policy_from_name(self, policy_name: str) -> Any:
+        if policy_name not in self.policy_aliases:
+            raise ValueError(unknown_name("policy", policy_name, self.policy_aliases))
+        return self.policy_aliases[policy_name]
+
     def _make_q_head(self) -> QHead | None:
         return None
 
@@ -71,7 +77,7 @@ class Seq2SeqAgent(DataclassAlgorithm):
         self.set_random_seed(self.seed)
         words = len(self._tokens("source").words), len(self._tokens("reply").words)
         trunk = Trunk(*words, self.embedding, self.width, self.input_feeding)
-        self.policy = Seq2SeqPolicy(trunk, self._make_q_head()).to(self.device)
+        self.policy = self.policy_class(trunk, self._make_q_head()).to(self.device)
 
     def _check_head(self, outputs_a_word: int) -> None:
         words = len(self._tokens("reply").words)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from delayed_baselines.learners.seq2seq.losses import n_step_rewards
 from delayed_baselines.learners.seq2seq.policy import Seq2SeqPolicy
+from delayed_baselines.learners.seq2seq.trunk import upload
 from delayed_plugins.tokens import Demonstrations, lengths_of
 
 
@@ -46,15 +47,14 @@ class Batch:
         return np.add.reduceat(by_step.detach().cpu().numpy(), self.lengths.cumsum() - self.lengths)
 
     def longer_than(self, steps: int) -> "Batch":
-        is_long = self.lengths > steps
-        return Batch(Demonstrations(*(part[is_long] for part in self.episodes)), self.device)
+        return Batch(self.episodes.take(self.lengths > steps), self.device)
 
     def followed_by(self, steps: int) -> Tensor:
         """The indices, among the N, of the steps that at least `steps` more follow."""
         return self.tensor(np.flatnonzero(self.left[self.left >= 0] >= steps))
 
     def tensor(self, array: np.ndarray) -> Tensor:
-        return torch.as_tensor(array, device=self.device)
+        return upload(array, self.device)
 
 
 @torch.no_grad()

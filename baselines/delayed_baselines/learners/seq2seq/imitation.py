@@ -25,7 +25,7 @@ class Examples:
 
     def draw(self, count: int, rng: np.random.Generator) -> Demonstrations:
         rows = self._bounds.searchsorted(rng.random(count) * self._bounds[-1])
-        return Demonstrations(*(part[rows] for part in self._pairs))
+        return self._pairs.take(rows)
 
 
 def imitation_loss(values: Values, actions: Tensor, first: int) -> Tensor:

@@ -3,16 +3,15 @@
 import warnings
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import torch
+from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.type_aliases import MaybeCallback
 from torch import Tensor, nn
 from torch.nn import functional
-from tqdm.rich import tqdm
 
 from delayed_baselines.learners.seq2seq.agent import Seq2SeqAgent
 from delayed_baselines.learners.seq2seq.batch import Batch
@@ -47,6 +46,11 @@ class Seq2SeqLearner(Seq2SeqAgent):
         **dict.fromkeys(["passes", "max_grad_norm"], (1e-3, 10**6)),
     }
 
+    def __post_init__(self, _init_setup_model: bool) -> None:
+        super().__post_init__(_init_setup_model)
+        if _init_setup_model:
+            self._read_pairs()
+
     def learn(
         self,
         total_timesteps: int,
@@ -61,36 +65,53 @@ class Seq2SeqLearner(Seq2SeqAgent):
             raise ValueError("This agent has no environment: pass env= to load, or call set_env.")
         if reset_num_timesteps or self._last_obs is None or self._collector is None:
             self._collector = Collector(self.env)
-        name = tb_log_name or self._kind()
-        total, callback = self._setup_learn(total_timesteps, callback, reset_num_timesteps, name)
+        self._read_pairs()
+        names = reset_num_timesteps, tb_log_name or self._kind(), progress_bar
+        total, callback = self._setup_learn(total_timesteps, callback, *names)
         callback.on_training_start(locals(), globals())
-        # SB3's own bar would count a whole reply as one timestep.
-        bar = tqdm(total=total - self.num_timesteps) if progress_bar else None
-        with bar or nullcontext():
-            while self.num_timesteps < total:
-                callback.on_rollout_start()
-                self._update_current_progress_remaining(self.num_timesteps, total)
-                step, tokens, ended = self._collector.step(self._last_obs, self._explore)
-                self._last_obs = step["new_obs"]
-                self.num_timesteps += tokens
-                if bar:
-                    bar.update(tokens)
-                self._update_info_buffer(step["infos"], step["dones"])
-                callback.update_locals(step)
-                if not callback.on_step():
-                    break
-                callback.on_rollout_end()
-                self._learn_from(ended)
-                if log_interval and self._episode_num % log_interval < len(ended.rewards):
-                    self.dump_logs()
-        if not self._n_updates and self.num_timesteps >= total:
-            warnings.warn(f"{self._kind()} made no update: learn for longer.", stacklevel=2)
+        while self.num_timesteps < total:
+            callback.on_rollout_start()
+            self._update_current_progress_remaining(self.num_timesteps, total)
+            step, tokens, ended = self._collector.step(self._last_obs, self._explore)
+            self._last_obs = step["new_obs"]
+            self._update_info_buffer(step["infos"], step["dones"])
+            if not self._count(tokens, step, callback):
+                break
+            callback.on_rollout_end()
+            self._learn_from(ended)
+            if log_interval and self._episode_num % log_interval < len(ended.rewards):
+                self.dump_logs()
+        else:
+            if not self._is_trained():
+                message = f"{self._kind()} made no update of the head that acts: learn for longer."
+                warnings.warn(message, stacklevel=2)
         callback.on_training_end()
         return self
 
     def set_env(self, env: Any, force_reset: bool = True) -> None:
         super().set_env(env)
-        self._read_pairs()
+        self._has_read_pairs = False
+
+    def _count(self, tokens: int, step: dict[str, Any], callback: BaseCallback) -> bool:
+        """Add the timesteps, with a call for every `n_envs`, which callbacks' frequencies assume.
+
+        Only the last call shows the step's rewards and endings. False asks to stop.
+        """
+        size, end = self.n_envs, self.num_timesteps + tokens
+        callback.update_locals(
+            step
+            | {"rewards": 0 * step["rewards"], "dones": np.zeros(size, bool), "infos": [{}] * size}
+        )
+        goes_on = True
+        for calls in range(self.num_timesteps // size + 1, end // size):
+            self.num_timesteps = calls * size
+            goes_on = goes_on and callback.on_step()
+        self.num_timesteps = end
+        callback.update_locals(step)
+        return goes_on and callback.on_step()
+
+    def _is_trained(self) -> bool:
+        return self._n_updates > 0
 
     @property
     def _progress(self) -> float:
@@ -102,23 +123,21 @@ class Seq2SeqLearner(Seq2SeqAgent):
         self.supervised_optimizer = make_optimizer(self.optimizer, *trained)
         self._losses: dict[str, list[Tensor]] = defaultdict(list)
         self._pairs: Any = None
-        if self.env is not None:
-            self._read_pairs()
-
-    def _needs_pairs(self) -> bool:
-        return True
+        self._has_read_pairs = False
 
     def _read_pairs(self) -> None:
+        """Only for training: a loaded agent that just answers never calls the reward."""
+        if not self._has_read_pairs:
+            pairs = self._offered_pairs()
+            if self._pairs is None or not all(map(np.array_equal, pairs, self._pairs)):
+                self._take_pairs(pairs)
+            self._has_read_pairs = True
+
+    def _offered_pairs(self, with_rewards: bool = False) -> Demonstrations:
         env: Any = self.env
-        if env.has_attr("demonstrations"):
-            pairs = Demonstrations(*env.env_method("demonstrations", indices=0)[0])
-        elif self._needs_pairs():
+        if not env.has_attr("demonstrations"):
             raise ValueError(f"{self._kind()} needs an environment with demonstrations().")
-        else:
-            rows = (np.empty((0, self._tokens(k).length), np.int32) for k in ("source", "reply"))
-            pairs = Demonstrations(next(rows), next(rows), np.empty(0, np.float32))
-        if self._pairs is None or not all(map(np.array_equal, pairs, self._pairs)):
-            self._take_pairs(pairs)
+        return Demonstrations(*env.env_method("demonstrations", with_rewards, indices=0)[0])
 
     def _take_pairs(self, pairs: Demonstrations) -> None:
         self._pairs = pairs
@@ -144,7 +163,7 @@ class Seq2SeqLearner(Seq2SeqAgent):
     def _update(self, rng: np.random.Generator) -> None:
         """Cross-entropy on a batch of demonstrations."""
         rows = rng.integers(len(self._pairs.sources), size=self.batch_size)
-        batch = Batch(Demonstrations(*(part[rows] for part in self._pairs)), self.device)
+        batch = Batch(self._pairs.take(rows), self.device)
         logits = self.policy.supervised_head(batch.states(self.policy))
         losses = functional.cross_entropy(logits, batch.actions, reduction="none")
         shares = np.ones(len(rows)) / (batch.lengths if self.cross_entropy_per == "reply" else 1)
@@ -168,7 +187,13 @@ class Seq2SeqLearner(Seq2SeqAgent):
         return self.lr_schedule(remaining) * decay
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_collector", "_losses", "_pairs"]
+        return [
+            *super()._excluded_save_params(),
+            "_collector",
+            "_losses",
+            "_pairs",
+            "_has_read_pairs",
+        ]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return ["policy", "supervised_optimizer"], []

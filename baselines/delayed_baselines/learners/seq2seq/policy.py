@@ -1,6 +1,6 @@
 """The trunk with its two heads, as an agent's `policy`."""
 
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 import torch
@@ -22,6 +22,8 @@ class Seq2SeqPolicy(nn.Module):
 
     def scores(self, states: Tensor, head: Head, with_noise: bool = False) -> Tensor:
         """(N, words) each token's Q-value, or its log-probability."""
+        if head not in get_args(Head) or (head == "q" and self.q_head is None):
+            raise ValueError(f"This policy has no head {head!r}.")
         if head == "q":
             return self.q_head(states, with_noise).means()
         return self.supervised_head(states).log_softmax(-1)

@@ -1,9 +1,11 @@
 """Rainbow for an encoder-decoder (Retkowski and Waibel, 2021). Each part is a switch."""
 
+import warnings
 from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
+import gymnasium as gym
 import numpy as np
 import torch
 from torch import Tensor
@@ -21,6 +23,7 @@ from delayed_plugins.tokens import Demonstrations
 from delayed_wrappers.replay.prioritized import Prioritized
 
 Q_BLOCK = 100
+REWARD_WRAPPERS = (gym.RewardWrapper, gym.wrappers.NormalizeReward)
 EPSILON_WITHOUT_NOISE = 0.03
 
 
@@ -50,6 +53,7 @@ class Rainbow(Seq2SeqLearner):
 
     reward_unit: float = field(default=1.0, init=False)
     """The largest reward of a demonstration. The head's outputs are in this unit."""
+    _q_updates: int = field(default=0, init=False)
     _target_age: int | None = field(default=None, init=False)
     """Q updates since the target network was copied. None asks for a copy."""
 
@@ -59,6 +63,7 @@ class Rainbow(Seq2SeqLearner):
         **dict.fromkeys(["n_step", "target_update_interval"], (1, 10**8)),
         **dict.fromkeys(["imitation", "multitask"], (0, 10**6)),
         "demonstration_reward": (-(10**12), 10**12),
+        "batch_size": (2, 10**5),
         "quantiles": (1, 256),
         "buffer_size": (1, 10**7),
         "transfer": (0, 0.99),
@@ -67,6 +72,13 @@ class Rainbow(Seq2SeqLearner):
     @property
     def heads(self) -> tuple[Head, ...]:
         return ("q", "supervised") if self.multitask else ("q",)
+
+    @property
+    def replay_buffer(self) -> Any:
+        """None until there is an environment to take the demonstrations from."""
+        if self.env is not None:
+            self._read_pairs()
+        return self._replay_buffer
 
     @torch.no_grad()
     def credit(self, episodes: Episodes) -> np.ndarray:
@@ -91,28 +103,49 @@ class Rainbow(Seq2SeqLearner):
         return QHead(self.width, words, self.quantiles, self.dueling, self.noisy)
 
     def _setup_model(self) -> None:
-        self.replay_buffer: Any = None
+        self._replay_buffer: Any = None
         super()._setup_model()
-        self.policy_target = deepcopy(self.policy).requires_grad_(False)
+        # Moving the copy packs its GRUs' weights again, as cuDNN needs them.
+        self.policy_target = deepcopy(self.policy).requires_grad_(False).to(self.device)
         self.q_optimizer = make_optimizer(self.optimizer, self.policy.trunk, self.policy.q_head)
 
-    def _needs_pairs(self) -> bool:
-        return bool(self.demonstrations or self.transfer or self.multitask)
+    def _offered_pairs(self, with_rewards: bool = False) -> Demonstrations:
+        env: Any = self.env
+        if self.demonstrations and any(env.env_is_wrapped(kind, 0)[0] for kind in REWARD_WRAPPERS):
+            raise ValueError(
+                "A reward wrapper would pay episodes otherwise than the demonstrations. Give the "
+                "task your function as reward=, or set demonstrations=False."
+            )
+        if self.demonstrations or self.transfer or self.multitask:
+            return super()._offered_pairs(self.demonstrations)
+        sources, replies = (
+            np.empty((0, self._tokens(k).length), np.int32) for k in ("source", "reply")
+        )
+        return Demonstrations(sources, replies, np.empty(0, np.float32))
 
     def _take_pairs(self, pairs: Demonstrations) -> None:
-        """Other pairs or rewards start a new replay, since the old one's would be wrong."""
         super()._take_pairs(pairs)
+        if self._replay_buffer is not None and self._replay_buffer.added:
+            warnings.warn(
+                "The pairs or their rewards have changed: a new replay starts.", stacklevel=4
+            )
         if not self._n_updates:
             self.reward_unit = float(np.abs(pairs.rewards).max(initial=0)) or 1.0
         if self.demonstration_reward is not None:
             pairs = pairs._replace(rewards=np.full_like(pairs.rewards, self.demonstration_reward))
-        kept = pairs if self.demonstrations else Demonstrations(*(part[:0] for part in pairs))
+        kept = pairs if self.demonstrations else pairs.take(slice(0))
         method = Prioritized(alpha=self.alpha if self.prioritized else 0, beta=self.beta)
-        self.replay_buffer = ReplyReplay(kept, self.buffer_size, method)
+        self._replay_buffer = ReplyReplay(kept, self.buffer_size, method)
         self._examples = Examples(kept) if self.demonstrations else None
 
+    def _is_trained(self) -> bool:
+        return self._q_updates > 0
+
+    def _is_pretraining(self) -> bool:
+        return not self._is_trained() and self._progress < self.transfer
+
     def _explore(self, sources: np.ndarray) -> np.ndarray:
-        if self._progress < self.transfer:
+        if self._is_pretraining():
             return self.write(sources, "supervised")
         epsilon = EPSILON_WITHOUT_NOISE * (not self.noisy) if self.epsilon is None else self.epsilon
 
@@ -131,7 +164,7 @@ class Rainbow(Seq2SeqLearner):
     def _update(self, rng: np.random.Generator) -> None:
         is_supervised_block = self._n_updates % (Q_BLOCK + self.multitask) >= Q_BLOCK
         is_multitask = is_supervised_block and self._progress < self.multitask_fraction
-        if is_multitask or self._progress < self.transfer:
+        if is_multitask or self._is_pretraining():
             self._target_age = None
             super()._update(rng)
             return
@@ -139,6 +172,7 @@ class Rainbow(Seq2SeqLearner):
             self.policy_target.load_state_dict(self.policy.state_dict())
             self._target_age = 0
         self._target_age += 1
+        self._q_updates += 1
         self._update_q(rng)
 
     def _update_q(self, rng: np.random.Generator) -> None:
@@ -175,7 +209,7 @@ class Rainbow(Seq2SeqLearner):
         return rows, Batch(scaled, self.device), weights
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_examples"]
+        return [*super()._excluded_save_params(), "_examples", "_replay_buffer"]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return [*super()._get_torch_save_params()[0], "policy_target", "q_optimizer"], []

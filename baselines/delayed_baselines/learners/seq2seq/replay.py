@@ -34,8 +34,8 @@ class ReplyReplay:
 
     def add(self, episodes: Demonstrations) -> None:
         serials = self.added + np.arange(len(episodes.rewards))
-        newest = Demonstrations(*(part[-self._size :] for part in episodes))
-        self._write(self.permanent + serials[-self._size :] % self._size, newest)
+        newest = slice(-self._size, None)
+        self._write(self.permanent + serials[newest] % self._size, episodes.take(newest))
         self.added += len(serials)
 
     def draw(
@@ -44,8 +44,7 @@ class ReplyReplay:
         """Rows, their episodes, and importance weights whose mean is 1."""
         rows = self._tree.draw(rng.random(count))
         weights = self._method.priorities[rows] ** -self._method.correction(progress)
-        episodes = Demonstrations(*(part[rows] for part in self._rows))
-        return rows, episodes, weights / weights.mean()
+        return rows, self._rows.take(rows), weights / weights.mean()
 
     def report(self, rows: np.ndarray, errors: np.ndarray, progress: float) -> None:
         self._update(self._method.on_errors(rows, errors, progress))
@@ -59,7 +58,9 @@ class ReplyReplay:
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
         own = dict(part_of(state, "replies"))
         if not np.array_equal(own.get("shape", ()), self._shape()):
-            raise ValueError("it was saved by another learner, buffer_size, corpus or reward")
+            raise ValueError(
+                "The replay was saved with other pairs, demonstrations or buffer_size."
+            )
         prioritized, self.added = dict(part_of(state, "prioritized")), int(own["added"])
         for name, part in self._rows._asdict().items():
             part[: len(self)] = own[name]
@@ -69,8 +70,8 @@ class ReplyReplay:
         self._update(np.arange(len(self._method.priorities)))
 
     def _shape(self) -> np.ndarray:
-        """What a saved replay must share with this one, a checksum of the demonstrations last."""
-        checksum = zlib.crc32(b"".join(part[: self.permanent].tobytes() for part in self._rows))
+        """What a saved replay must share with this one, but for rewards, which may be noisy."""
+        checksum = zlib.crc32(b"".join(part[: self.permanent].tobytes() for part in self._rows[:2]))
         return np.array([self.permanent, *self._rows.replies.shape, checksum])
 
     def _write(self, rows: np.ndarray, episodes: Demonstrations) -> None:

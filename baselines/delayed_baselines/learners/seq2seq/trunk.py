@@ -14,6 +14,11 @@ from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence
 from delayed_plugins.tokens import EMPTY, END, START, lengths_of
 
 
+def upload(array: np.ndarray, device: torch.device) -> Tensor:
+    """A blocking copy would first wait for all that CUDA has queued."""
+    return torch.as_tensor(array).to(device, non_blocking=device.type == "cuda")
+
+
 class Memory(NamedTuple):
     """What the encoder leaves of B sources of up to S tokens."""
 
@@ -94,7 +99,7 @@ class Trunk(nn.Module):
         on_host = torch.tensor(tokens), torch.as_tensor(lengths)
         packed: Any = pack_padded_sequence(*on_host, batch_first=True, enforce_sorted=False)
         ids, sizes, *orders = packed
-        ids, *orders = (part.to(embedding.weight.device) for part in (ids, *orders))
+        ids, *orders = (self._tensor(part.numpy()) for part in (ids, *orders))
         outputs, finals = gru(PackedSequence(embedding(ids), sizes, *orders), hidden)
         # A gather by index: the library's own unpacking copies a slice at a time.
         places = np.cumsum([0, *sizes[:-1].tolist()]) + packed.unsorted_indices.numpy()[:, None]
@@ -117,4 +122,4 @@ class Trunk(nn.Module):
         return self.merge(both if rows is None else both.index_select(0, rows)).tanh()
 
     def _tensor(self, array: np.ndarray) -> Tensor:
-        return torch.as_tensor(array, device=self.query.weight.device)
+        return upload(array, self.query.weight.device)
