@@ -54,6 +54,10 @@ class Driver:
         choices = [arm[0].choices for arm in self.arms]
         names = [each["env"] for each in choices]
         names += [wrapper["name"] for each in choices for wrapper in each.get("wrappers", ())]
+        options = (str(value) for each in choices for value in each.get("env_kwargs", {}).values())
+        names += [
+            text for text in options if re.fullmatch(r"[\w.]+:[\w.]+", text)
+        ]  # as a reward is
         return {re.split("[.:]", name)[0] for name in names}
 
     def describe(self) -> Iterator[str]:
