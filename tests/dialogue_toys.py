@@ -21,8 +21,3 @@ def write_corpus(folder, pairs=PAIRS):
 
 def brevity(source, reply, reference):
     return -len(reply.split())
-
-
-def says_hello(source, reply, reference):
-    """A reward that disagrees with most demonstrations, in large units."""
-    return 100.0 * (reply == "hello .")

@@ -11,7 +11,7 @@ from delayed_baselines.dialogue import reply, score_replies
 from delayed_baselines.learners import PublishedRainbow, PublishedSupervised, Rainbow, Supervised
 from delayed_plugins.tokens import END
 from delayed_wrappers import DialogueExtractor, TRTWrapper, make_vec_env, wrap
-from dialogue_toys import BEST, says_hello, write_corpus
+from dialogue_toys import BEST, write_corpus
 from simulated_gpu import DEVICE, SimulatedGPU
 
 SMALL = {"embedding": 16, "width": 32, "batch_size": 32, "learning_rate": 0.02, "seed": 0}
@@ -65,10 +65,15 @@ def test_td_errors_alone_teach_the_replies_and_their_values(envs):
     np.testing.assert_allclose(values, np.where(is_open, (2 + 6**-0.25 / np.e) / 3, 1), atol=0.15)
 
 
-def test_without_imitation_a_reward_in_any_unit_overrules_the_demonstrations(task):
-    envs = make_vec_env("Dialogue-v0", 32, env_kwargs=task | {"reward": says_hello})
-    agent = Rainbow(POLICY, envs, **SMALL, imitation=0).learn(12_000)
-    assert agent.reward_unit == 100 and score_replies(agent)["agent"]["reward"]["train"] == 100
+def test_the_reward_picks_among_the_references_whatever_its_unit(task):
+    def trained(unit):
+        reward = {"reward": lambda *texts: unit * (texts[1] == "I will not .")}
+        envs = make_vec_env("Dialogue-v0", 32, env_kwargs=task | reward)
+        return Rainbow(POLICY, envs, **SMALL).learn(4000)
+
+    small, large = trained(1.0), trained(128.0)
+    assert reply(small, "well?") == "I will not."  # though "why?" is twice as common
+    assert torch.equal(weights(small.policy), weights(large.policy))
 
 
 SWITCHES = {

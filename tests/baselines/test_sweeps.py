@@ -163,8 +163,12 @@ def test_a_mistake_stops_the_sweep_before_any_run(text, message, sweep, tmp_path
 
 @pytest.mark.parametrize("name", builtin_sweeps())
 def test_every_built_in_sweep_builds(name, sweep, tmp_path, capsys, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    with zipfile.ZipFile("cornell.zip", "w") as corpus:  # one exchange, often enough to be kept
+    if name.startswith("dialogue"):  # a new worker, whose current folder has the corpus
+        monkeypatch.setattr(sweep_commands, "_pool", lambda *_: LocalPool(1, Resources()))
+        monkeypatch.chdir(tmp_path)
+    with zipfile.ZipFile(
+        tmp_path / "cornell.zip", "w"
+    ) as corpus:  # one exchange, often enough to be kept
         corpus.writestr("movie_lines.txt", " +++$+++ ".join(["L1", "u0", "m0", "ANN", "Hi."]))
         talk = " +++$+++ ".join(["u0", "u1", "m0", "['L1', 'L1']\n"])
         corpus.writestr("movie_conversations.txt", talk * 680)
