@@ -52,8 +52,13 @@ def task_of(config: RunConfig) -> Task | None:
 
 def is_dialogue_task(config: RunConfig) -> bool:
     """Our own id is known without making it, since its corpus may be gone."""
-    is_ours = config.env.rpartition(":")[2] == "Dialogue-v0" and not config.wrappers
-    return (is_ours and not config.delay_reward) or is_dialogue(make_env(config).observation_space)
+    if config.env.rpartition(":")[2] == "Dialogue-v0" and not (
+        config.wrappers or config.delay_reward
+    ):
+        return True
+    env = make_env(config)
+    env.close()
+    return is_dialogue(env.observation_space)
 
 
 def is_bare_task(config: RunConfig) -> bool:

@@ -8,6 +8,7 @@ from dataclasses import KW_ONLY, InitVar, dataclass, fields
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.utils import safe_mean
 
@@ -100,6 +101,14 @@ class DataclassAlgorithm(BaseAlgorithm):
         record("time/time_elapsed", int(seconds), exclude="tensorboard")
         record("time/total_timesteps", self.num_timesteps, exclude="tensorboard")
         self.logger.dump(self.num_timesteps)
+
+    def _record_updates(self, learning_rate: float, losses: dict[str, list[torch.Tensor]]) -> None:
+        """Log the mean of each of `losses`, and empty it."""
+        self.logger.record("train/learning_rate", learning_rate)
+        self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
+        while losses:
+            name, values = losses.popitem()
+            self.logger.record(f"train/{name}", torch.stack(values).mean().item())
 
     def _read_env(self) -> None:
         """Note what a new agent is built for. A loaded one has it from the zip."""

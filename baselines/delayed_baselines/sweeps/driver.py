@@ -55,9 +55,8 @@ class Driver:
         names = [each["env"] for each in choices]
         names += [wrapper["name"] for each in choices for wrapper in each.get("wrappers", ())]
         options = (str(value) for each in choices for value in each.get("env_kwargs", {}).values())
-        names += [
-            text for text in options if re.fullmatch(r"[\w.]+:[\w.]+", text)
-        ]  # as a reward is
+        # An option may be an import path too, as a dialogue's reward is.
+        names += [text for text in options if re.fullmatch(r"[\w.]+:[\w.]+", text)]
         return {re.split("[.:]", name)[0] for name in names}
 
     def describe(self) -> Iterator[str]:

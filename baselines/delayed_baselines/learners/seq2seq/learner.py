@@ -133,7 +133,10 @@ class Seq2SeqLearner(Seq2SeqAgent):
                 self._take_pairs(pairs)
             self._has_read_pairs = True
 
-    def _offered_pairs(self, with_rewards: bool = False) -> Demonstrations:
+    def _offered_pairs(self) -> Demonstrations:
+        return self._env_pairs(with_rewards=False)
+
+    def _env_pairs(self, with_rewards: bool) -> Demonstrations:
         env: Any = self.env
         if not env.has_attr("demonstrations"):
             raise ValueError(f"{self._kind()} needs an environment with demonstrations().")
@@ -154,11 +157,7 @@ class Seq2SeqLearner(Seq2SeqAgent):
         for _ in range(int(updates)):
             self._update(rng)
             self._n_updates += 1
-        self.logger.record("train/learning_rate", self._learning_rate())
-        self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
-        while self._losses:
-            name, values = self._losses.popitem()
-            self.logger.record(f"train/{name}", torch.stack(values).mean().item())
+        self._record_updates(self._learning_rate(), self._losses)
 
     def _update(self, rng: np.random.Generator) -> None:
         """Cross-entropy on a batch of demonstrations."""

@@ -109,7 +109,7 @@ class Rainbow(Seq2SeqLearner):
         self.policy_target = deepcopy(self.policy).requires_grad_(False).to(self.device)
         self.q_optimizer = make_optimizer(self.optimizer, self.policy.trunk, self.policy.q_head)
 
-    def _offered_pairs(self, with_rewards: bool = False) -> Demonstrations:
+    def _offered_pairs(self) -> Demonstrations:
         env: Any = self.env
         if self.demonstrations and any(env.env_is_wrapped(kind, 0)[0] for kind in REWARD_WRAPPERS):
             raise ValueError(
@@ -117,7 +117,7 @@ class Rainbow(Seq2SeqLearner):
                 "task your function as reward=, or set demonstrations=False."
             )
         if self.demonstrations or self.transfer or self.multitask:
-            return super()._offered_pairs(self.demonstrations)
+            return self._env_pairs(with_rewards=self.demonstrations)
         sources, replies = (
             np.empty((0, self._tokens(k).length), np.int32) for k in ("source", "reply")
         )

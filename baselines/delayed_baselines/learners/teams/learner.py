@@ -191,11 +191,7 @@ class TeamLearner(TeamAgent):
             if self._n_updates % self.target_update_interval == 0:
                 self._update_targets()
         self._rollout_step(fresh)
-        self.logger.record("train/learning_rate", rates[0])
-        self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
-        while self._losses:
-            name, values = self._losses.popitem()
-            self.logger.record(f"train/{name}", torch.stack(values).mean().item())
+        self._record_updates(rates[0], self._losses)
 
     def _descend(
         self,
