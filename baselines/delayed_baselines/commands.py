@@ -70,6 +70,7 @@ def train(
     independent: bool = False,
     score: str | None = None,
     solved: OptionalNumber = None,
+    window: OptionalInteger = None,
     until_solved: bool = False,
     device: str | None = None,
     large_batch: bool = False,
@@ -98,7 +99,8 @@ def train(
         delay_reward: Hold every reward back until the episode ends.
         independent: Give each agent of a team its own learner, in place of a shared one.
         score: What the run is judged by: return, or a key of the last step's info.
-        solved: The mean score over 100 episodes that counts as solved.
+        solved: The mean score that counts as solved.
+        window: The episodes in a mean score. By default 100.
         until_solved: Stop as soon as the run is solved.
         device: Where the learner and the method run: cpu (the default), cuda or auto.
         large_batch: Use the preset's form for thousands of environments, on the device auto.
@@ -115,7 +117,7 @@ def train(
     }
     if resume and out is None:
         raise UsageError("--resume needs the run's first command, with --out and its folder.")
-    from delayed_baselines import devices, presets, signals, tasks, training
+    from delayed_baselines import accuracy, devices, presets, signals, tasks, training
 
     devices.tune_torch()
     set_threads(usable_cores())
@@ -134,6 +136,7 @@ def train(
         independent=independent,
         score=score,
         solved=solved,
+        window=window,
         until_solved=until_solved,
         device=device,
         **options,
@@ -159,7 +162,10 @@ def train(
         print(f"Values of stored states: {_listed(q_values)}")
     if config.solved is not None:
         when = f"at {solved_at['frames']:,} frames" if solved_at else "not yet"
-        print(f"Solved ({config.score} of {config.solved:g} over 100 episodes): {when}.")
+        goal = f"{config.score} of {config.solved:g} over {config.window:,} episodes"
+        print(f"Solved ({goal}): {when}.")
+    if result.get("credit"):
+        print(accuracy.describe(result["credit"]))
     if "replies" in result:
         task: Any = tasks.task_of(config)
         _print_replies(result["replies"], task.corpus.report)
@@ -265,7 +271,7 @@ def explain(
     deterministic: bool = False,
     env_kwargs: Pairs = (),
 ) -> None:
-    """Show one episode with the credit that a run's method gives each step.
+    """Show one episode with the credit that a run's method gives each step, and its accuracy.
 
     Args:
         run: A folder that `train` wrote.
@@ -274,7 +280,7 @@ def explain(
         deterministic: Take the likeliest action, where training samples one.
         env_kwargs: Changes to the environment's options.
     """
-    from delayed_baselines import explanation
+    from delayed_baselines import accuracy, credit_scoring, explanation
 
     opened = _open(run, seed, env_kwargs)
     found = explanation.explain(opened, deterministic)
@@ -290,6 +296,10 @@ def explain(
         )
     for name, credit in zip(found.agents, found.credit.sum(1), strict=False):
         print(f"Credit of {name} in all: {credit:.2f}")
+    if found.truth and found.truth.decisive is not None:
+        print(f"The decisive step was {found.truth.decisive}.")
+    if found.truth and (score := credit_scoring.score_credit(opened, deterministic)):
+        print(accuracy.describe(score))
     paths = explanation.save_explanation(found, out or opened.folder / f"explain-{seed}")
     print(f"Wrote {', '.join(map(str, paths))}")
 

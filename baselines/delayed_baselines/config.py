@@ -8,10 +8,9 @@ from typing import Any, Self
 
 from delayed_plugins import check_range
 
-FORMAT = 3  # format 2 is the same without `independent`, and format 1 without `wrappers` too
-WINDOW = 100  # episodes in a mean score
+FORMAT = 4  # format 3 has no `window`, format 2 no `independent` either, and 1 no `wrappers`
 # The fields that say what is to be learned. Runs can be compared if they agree on these.
-TASK_FIELDS = ("env", "env_kwargs", "wrappers", "delay_reward", "score", "solved")
+TASK_FIELDS = ("env", "env_kwargs", "wrappers", "delay_reward", "score", "solved", "window")
 # What an off-policy run records of its values, and their titles.
 Q_COLUMNS = {"mean_q": "Mean Q", "max_q": "Max Q"}
 
@@ -39,7 +38,7 @@ class RunConfig:
     score: str = "return"
     """What a run is judged by: the return, or a key of the last step's `info`."""
     solved: float | None = None
-    """The mean score over 100 episodes that counts as solved."""
+    """The mean score over `window` episodes that counts as solved."""
     until_solved: bool = False
     """Stop then, with `steps` as the limit."""
     env_kwargs: dict[str, Any] = field(default_factory=dict)
@@ -49,10 +48,13 @@ class RunConfig:
     """Innermost first: each has an import path as its `name`, and its options."""
     independent: bool = False
     """A team gets a learner for each agent, in place of one that they share."""
+    window: int = 100
+    """The episodes in a mean score."""
 
     def __post_init__(self) -> None:
         check_range("steps", self.steps, 1, 10**12)
         check_range("seed", self.seed, 0, 2**32 - 1)
+        check_range("window", self.window, 1, 10**6)
         if self.solved is not None and not math.isfinite(self.solved):
             raise ValueError(f"solved must be a finite number, got {self.solved}.")
 

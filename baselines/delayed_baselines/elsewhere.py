@@ -55,11 +55,23 @@ class Bsuite(gym.Env):
         super().reset(seed=seed)
         if seed is not None and "seed" in self._parameters:
             self._task = self._maker(**self._options | {"seed": seed % 2**32})
+        self._return = 0.0
         return self._flat(self._task.reset()), {}
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
         step = self._task.step(int(action))
-        return self._flat(step), float(step.reward), step.last(), False, {}
+        reward = float(step.reward)
+        self._return += reward
+        info = self._summary(reward) if step.last() else {}
+        return self._flat(step), reward, step.last(), False, info
+
+    def _summary(self, last_reward: float) -> dict[str, float]:
+        """In both chains, the first action decides whether the best payout comes."""
+        summary = {"last_reward": last_reward}
+        payouts = {"UmbrellaChain": last_reward, "DiscountingChain": self._return}
+        if (payout := payouts.get(self._maker.__name__)) is not None:
+            summary["decisive_step"] = 0 if payout >= self._task.optimal_return else -1
+        return summary
 
     @staticmethod
     def _flat(step: Any) -> np.ndarray:

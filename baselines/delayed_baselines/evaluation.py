@@ -1,6 +1,6 @@
 """Runs a trained agent without learning: many episodes for scores, or one in full."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
@@ -143,9 +143,9 @@ def play_episode(
     return agent, taken, _team_result(taken[-1].infos)
 
 
-def episodes_of(taken: Sequence[Step]) -> Episodes:
-    """An episode of each slot, if all ran over exactly the steps `taken`."""
-    return Episodes.concatenate([episode_of(taken, slot) for slot in range(len(taken[0].dones))])
+def episodes_of(taken: Sequence[Step], slots: Iterable[int]) -> Episodes:
+    """An episode of each of `slots`, which all ran over exactly the steps `taken`."""
+    return Episodes.concatenate([episode_of(taken, slot) for slot in slots])
 
 
 def episode_of(taken: Sequence[Step], env: int) -> Episodes:

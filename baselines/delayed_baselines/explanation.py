@@ -14,20 +14,19 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from delayed_baselines.evaluation import Step, episodes_of, play_episode
+from delayed_baselines.accuracy import Truth
+from delayed_baselines.credit_scoring import credit_of, has_credit, truth_of
+from delayed_baselines.evaluation import episodes_of, play_episode
 from delayed_baselines.film import Film, save_gif
 from delayed_baselines.folders import text_cell, write_csv
-from delayed_baselines.learners.teams.learner import TeamLearner
 from delayed_baselines.plots import save_figure
 from delayed_baselines.runs import Run
 from delayed_baselines.tasks import make_env, task_of
-from delayed_plugins import LEARNERS, Episodes, map_observations
-from delayed_plugins.stacks import is_replay_method, stack_names
 from delayed_plugins.tokens import is_dialogue
 from delayed_wrappers.sb3.per_agent import agents_of
 
 KEY_FRAMES, MAX_LEGEND = 5, 20
-CREDIT_COLOUR, REWARD_COLOUR = "tab:blue", "tab:orange"
+CREDIT_COLOUR, REWARD_COLOUR, TRUTH_COLOUR = "tab:blue", "tab:orange", "black"
 
 
 @dataclass(frozen=True)
@@ -42,6 +41,7 @@ class Explanation:
     result: dict[str, float]
     exchange: Mapping[str, str] = field(default_factory=dict)
     """A dialogue's source, reply and reference."""
+    truth: Truth | None = None
 
     @property
     def top_steps(self) -> np.ndarray:
@@ -58,28 +58,8 @@ class Explanation:
         return self.credit[index, step], owner + self.actions[index][step]
 
 
-def has_credit(run: Run) -> bool:
-    if run.config.method == "none":
-        return hasattr(LEARNERS.load(run.config.algo), "credit")
-    return not is_replay_method(stack_names(run.config.method)[0])
-
-
 def can_draw(env: gym.Env) -> bool:
     return "rgb_array" in env.metadata.get("render_modes", ())
-
-
-def _credit(
-    agent: Any, slots: Episodes, taken: Sequence[Step]
-) -> tuple[np.ndarray, Mapping[str, np.ndarray]]:
-    """The credit of one team's slots, and the evidence for it."""
-    if not isinstance(agent, TeamLearner):
-        return agent.credit(slots), agent.explain(slots) if hasattr(agent, "explain") else {}
-    states = masks = None
-    if taken[0].states is not None:
-        states = map_observations(lambda *rows: np.concatenate(rows), *(s.states for s in taken))
-    if taken[0].masks is not None:
-        masks = np.stack([np.asarray(step.masks) for step in taken], 1)
-    return agent.credit(slots, states, masks), {}
 
 
 def explain(run: Run, deterministic: bool = False) -> Explanation:
@@ -89,20 +69,22 @@ def explain(run: Run, deterministic: bool = False) -> Explanation:
         raise ValueError(f"{run.folder} was trained with {trained}: it has no credit to show.")
     film, env = Film(), make_env(run.config)
     agent, taken, result = play_episode(run, deterministic, film.add if can_draw(env) else None)
-    slots = episodes_of(taken)
+    team = range(len(taken[0].dones))
+    slots = episodes_of(taken, team)
     names = getattr(task_of(run.config), "action_names", ())
     actions = [
         [names[a] if names and a.ndim == 0 else str(a.round(2)) for a in slots[index].actions]
         for index in range(len(slots))
     ]
-    rewards, (credit, evidence) = slots.pad(slots.rewards).mean(0), _credit(agent, slots, taken)
+    rewards, credit = slots.pad(slots.rewards).mean(0), credit_of(agent, slots, taken)
+    evidence = agent.explain(slots) if hasattr(agent, "explain") else {}
     agents = [str(name) for name in agents_of(env)]
     last = taken[-1].infos[0] if is_dialogue(env.observation_space) else {}
     exchange: dict[str, str] = {
         key: last[key] for key in ("source", "reply", "reference") if key in last
     }
     return Explanation(
-        agents, rewards, slots.pad(credit), actions, evidence, film, result, exchange
+        agents, rewards, credit, actions, evidence, film, result, exchange, truth_of(taken, team)
     )
 
 
@@ -129,6 +111,10 @@ def _save_table(explanation: Explanation, path: Path) -> None:
         **{f"credit{s}": row for s, row in zip(suffixes, explanation.credit, strict=True)},
         **{name: v.ravel() for name, v in explanation.evidence.items() if _is_one_row(v)},
     }
+    if (truth := explanation.truth) and truth.dense is not None:
+        columns["dense reward"] = truth.dense
+    elif truth:
+        columns["is decisive"] = (np.arange(len(explanation.rewards)) == truth.decisive).astype(int)
     steps = zip(*columns.values(), strict=True)
     write_csv(path, [dict(zip(columns, step, strict=True)) for step in steps])
 
@@ -172,6 +158,10 @@ def _plot_credit(axes: Axes, explanation: Explanation) -> None:
         axes.vlines(steps, 0, credit[0], CREDIT_COLOUR, linewidth=2, label="credit")
         rewards = explanation.rewards[paid]
         axes.plot(paid, rewards, "o", color=REWARD_COLOUR, ms=4, label="true reward")
+    if (truth := explanation.truth) and truth.dense is not None:
+        axes.plot(steps, truth.dense, "--", color=TRUTH_COLOUR, linewidth=1, label="dense reward")
+    elif truth and truth.decisive is not None:
+        axes.axvline(truth.decisive, color=TRUTH_COLOUR, ls=":", zorder=0, label="decisive step")
     axes.axhline(0, color="grey", linewidth=0.5)
     axes.set(xlabel="Step", ylabel="Credit" if agents else "Reward")
     axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True))

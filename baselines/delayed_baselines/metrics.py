@@ -12,7 +12,8 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
-from delayed_baselines.config import WINDOW, RunConfig
+from delayed_baselines import accuracy
+from delayed_baselines.config import RunConfig
 from delayed_baselines.tasks import make_env
 from delayed_plugins import CreditMethod, unknown_name
 from delayed_wrappers.sb3.vec_env import STEPS_TAKEN
@@ -32,7 +33,7 @@ def episode_result(info: Mapping[str, Any]) -> dict[str, float]:
 
 # SB3's own entries, and the true credit, whose mean says nothing.
 _NOT_RESULTS = {"terminal_observation", "TimeLimit.truncated", STEPS_TAKEN}
-_NOT_RESULTS |= {"pickup_step", "goal_step", "dense_reward"}
+_NOT_RESULTS |= {"pickup_step", "goal_step", accuracy.DENSE, accuracy.DECISIVE, accuracy.BEFORE}
 
 
 def check_score(config: RunConfig) -> None:
@@ -58,7 +59,7 @@ def _score_of(result: Mapping[str, float], config: RunConfig) -> float:
 
 
 class LearningCurve(VecEnvWrapper):
-    """Keeps means over the last 100 episodes as training goes, and notes when it is solved."""
+    """Keeps means over the last episodes as training goes, and notes when it is solved."""
 
     passes_scripts = True
 
@@ -69,9 +70,11 @@ class LearningCurve(VecEnvWrapper):
         self.solved_at: dict[str, float] | None = None
         self.probe: Callable[[], dict[str, float]] = dict
         """Figures of the agent, for each row."""
+        self.tells_truth = False
+        """Whether the task has said what earned an episode's reward."""
         self._frames = self._episodes = 0
         self._start_time: float | None = None
-        window = max(WINDOW, envs.num_envs)  # so that no episode of a large batch goes uncounted
+        window = max(config.window, envs.num_envs)  # so that a large batch has every one counted
         self._recent: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=window))
 
     def reset(self) -> Any:
@@ -83,9 +86,9 @@ class LearningCurve(VecEnvWrapper):
         is_scripted = STEPS_TAKEN in infos[0]
         self._frames += sum(info[STEPS_TAKEN] for info in infos) if is_scripted else self.num_envs
         if dones.any():
-            self._add(
-                [episode_result(infos[i]) for i in dones.nonzero()[0] if "episode" in infos[i]]
-            )
+            last = [infos[index] for index in dones.nonzero()[0]]
+            self.tells_truth = accuracy.Truth.of(last[:1]) is not None
+            self._add([episode_result(info) for info in last if "episode" in info])
         return obs, rewards, dones, infos
 
     def should_continue(self, *_: Any) -> bool:
@@ -132,7 +135,7 @@ class LearningCurve(VecEnvWrapper):
         if not results:
             return
         row = self.latest()
-        can_solve = self.solved_at is None and self._episodes >= WINDOW
+        can_solve = self.solved_at is None and self._episodes >= config.window
         if can_solve and config.solved is not None and row[config.score] >= config.solved:
             self.solved_at = row
         if not self.rows or row["frames"] - self.rows[-1]["frames"] >= config.steps / MAX_ROWS:

@@ -9,8 +9,9 @@ import numpy as np
 import pygame
 from stable_baselines3.common.monitor import Monitor
 
+from delayed_baselines.credit_scoring import has_credit
 from delayed_baselines.evaluation import play_episode
-from delayed_baselines.explanation import animation, can_draw, explain, has_credit
+from delayed_baselines.explanation import animation, can_draw, explain
 from delayed_baselines.metrics import episode_result
 from delayed_baselines.runs import Run
 from delayed_baselines.tasks import make_env

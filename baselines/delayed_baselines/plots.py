@@ -23,7 +23,7 @@ def save_learning_curve(config: RunConfig, rows: list[dict[str, float]], path: P
     if config.solved is not None:
         axes.axhline(config.solved, color="grey", linestyle="--", linewidth=1, label="solved")
     axes.set_title(f"{config.env}: {config.algo}, method {config.method}", parse_math=False)
-    axes.set(xlabel="Frames", ylabel="Mean of the last 100 episodes")
+    axes.set(xlabel="Frames", ylabel=f"Mean of the last {config.window:,} episodes")
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False)

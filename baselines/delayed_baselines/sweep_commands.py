@@ -1,5 +1,6 @@
 """The `sweep` and `report` commands."""
 
+import math
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from importlib.util import find_spec
@@ -25,6 +26,8 @@ def sweep(
     out: Path | None = None,
     dry_run: bool = False,
     only: str = "",
+    method: str | None = None,
+    pause_at: OptionalInteger = None,
     seeds: OptionalInteger = None,
     steps: OptionalInteger = None,
     device: str | None = None,
@@ -42,6 +45,8 @@ def sweep(
         out: The folder. By default runs/NAME.
         dry_run: Check the settings and list the runs, with nothing trained or written.
         only: Train only the groups whose line in a dry run has all these words, such as "111 BLEU".
+        method: Train this method alone, in place of the file's methods and plain learners.
+        pause_at: Pause each run at so many frames. Without it, the same command continues them.
         seeds: Report on this many seeds, in place of the file's.
         steps: Frames for each run, in place of the file's.
         device: cpu, cuda or auto, in place of the file's.
@@ -61,9 +66,12 @@ def sweep(
     out = out or Path("runs", Path(sweep).stem)
     if out.is_file() or (out / folders.CONFIG).exists():
         raise UsageError(f"{out} is a file or a single run. Choose another --out.")
-    driver = Driver(
-        spec.read_sweep(sweep, seeds, steps=steps, device=device), out, checkpoint_seconds, only
-    )
+    if pause_at is not None:
+        check_range("--pause-at", pause_at, 1, 10**12)
+    planned = spec.read_sweep(sweep, seeds, steps=steps, device=device)
+    if method is not None:
+        planned = spec.with_method(planned, method)
+    driver = Driver(planned, out, checkpoint_seconds, only, pause_at or math.inf)
     with ExitStack() as stack:
         is_held = (out / folders.LOCK).exists() and not dry_run
         if is_held:  # so that a second sweep is refused before it starts any worker
@@ -148,6 +156,8 @@ def _closing_lines(driver: "Driver", was_stopped: bool) -> Iterator[str]:
         f"Runs: {tally.finished:,} trained, {tally.skipped:,} already finished, "
         f"{len(tally.failed):,} failed."
     )
+    if tally.paused:
+        yield f"Paused: {tally.paused:,}. A higher --pause-at, or none, continues them."
     if tally.failed:
         yield f"The same command tries them again. See {tally.failed[0] / ERROR}."
     if was_stopped:

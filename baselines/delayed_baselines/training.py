@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 import time
 import traceback
 from collections.abc import Callable
@@ -21,10 +22,12 @@ from delayed_baselines.building import (
 )
 from delayed_baselines.checkpoints import Checkpoint
 from delayed_baselines.config import RunConfig
+from delayed_baselines.credit_scoring import score_credit
 from delayed_baselines.events import write_events
 from delayed_baselines.folders import Status, write_csv, write_json
 from delayed_baselines.metrics import LearningCurve, check_score
 from delayed_baselines.reward_scale import restore_reward_scale, reward_scale
+from delayed_baselines.runs import Run
 from delayed_plugins import check_range
 from delayed_plugins.files import is_out_of_space, write_atomically
 from delayed_plugins.tokens import is_dialogue
@@ -122,12 +125,24 @@ class Trainer:
         save_learning_curve(self.config, rows, folder / "curve.png")
         write_json(folder / folders.RESULT, result)
         # Afterwards, so that a failure or Ctrl-C while scoring leaves the run finished.
-        if status == "finished" and is_dialogue(curve.observation_space):
+        if status == "finished":
+            self.add_scores(folder)
+
+    def add_scores(self, folder: Path) -> None:
+        """Add to a saved run's result the scores of its replies or its credit, if it has any."""
+        scores: dict[str, Any] = {}
+        if is_dialogue(self.curve.observation_space):
             from delayed_baselines.dialogue.scoring import dialogue_of, score_replies
 
-            if dialogue_of(curve):
-                result["replies"] = score_replies(self.agent, curve)
-                write_json(folder / folders.RESULT, result)
+            if dialogue_of(self.curve):
+                scores["replies"] = score_replies(self.agent, self.curve)
+        # A team's compiled batch leaves its dense reward out of `info`, for speed.
+        elif (self.curve.tells_truth or agents_of(self.curve)) and (
+            credit := score_credit(Run(folder, self.config))
+        ):
+            scores["credit"] = credit
+        if scores:
+            write_json(folder / folders.RESULT, folders.read_result(folder) | scores)
 
     def close(self) -> None:
         self.curve.close()
@@ -178,11 +193,13 @@ def train(
     resume: bool = False,
     checkpoint_seconds: float = 60,
     should_stop: StopCheck = lambda frames: False,
+    pause_at: float = math.inf,
 ) -> tuple[Path, dict[str, Any]]:
     """Train into the folder `out`, or a new one under runs/; return the folder and the result.
 
     With `resume`, `out` may hold this run already: if finished it is left, and otherwise it goes
-    on from its checkpoint. Ctrl-C or an error still leaves the agent and metrics so far.
+    on from its checkpoint. Ctrl-C or an error still leaves the agent and metrics so far. At
+    `pause_at` frames it stops with a checkpoint, and is scored as a finished run is.
     """
     check_range("The time between checkpoints", checkpoint_seconds, 0, 10**9)
     with ExitStack() as stack:
@@ -193,8 +210,12 @@ def train(
         if not folders.is_finished(folder):
             _go_to_checkpoint(trainer, folder)
             logs.write_versions(config, folder, trainer.frames)
-            callback = Checkpointing(trainer, folder, checkpoint_seconds, should_stop)
+            callback = Checkpointing(
+                trainer, folder, checkpoint_seconds, lambda n: should_stop(n) or n >= pause_at
+            )
             _learn_and_save(trainer, folder, callback, progress_bar)
+            if trainer.frames >= pause_at and not folders.is_finished(folder):
+                trainer.add_scores(folder)
         if folders.tidy_if_finished(folder):
             write_events(folder)
         return folder, folders.read_result(folder)

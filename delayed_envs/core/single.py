@@ -79,17 +79,20 @@ class TeamEnv(TaskEnv):
         super().__init__(task, render_mode)
         self.metadata, self.state_space = self.metadata | task.metadata, task.state_space
         self._cuts, self._unpaid_steps = CutWatch("Set max_steps in place of a TimeLimit."), 0
+        self._score = 0.0
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         self._cuts.on_reset(self._unpaid_steps)
-        self._unpaid_steps = 0
+        self._unpaid_steps, self._score = 0, 0.0
         return super().reset(seed=seed, options=options)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         outcome = super().step(action)
         self._unpaid_steps = 0 if outcome[2] or self.task.dense else self._unpaid_steps + 1
+        if not self.task.dense and (score := self.task.score(0)) is not None:
+            outcome[4]["dense_reward"], self._score = score - self._score, score
         return outcome
 
     def state(self) -> np.ndarray:

@@ -48,5 +48,9 @@ class TeamTask(Task):
         """(num_envs, size) the global state, for a central critic: all observations end to end."""
         return np.reshape(self.observe(), (self.num_envs, -1))  # type: ignore[arg-type]
 
+    def score(self, index: int) -> float | None:
+        """What one episode has earned so far, paid or not, if the task keeps count of it."""
+        return None
+
     def _blank_observations(self) -> np.ndarray:
         return np.empty(self._observed_shape, np.float32)

@@ -126,6 +126,8 @@ class KeyGifts(Task):
             "is_success": (states["goal_step"] != kernel.NEVER) & best_bonus,
             "pickup_step": states["pickup_step"],
             "goal_step": states["goal_step"],
+            "decisive_step": np.where(bonus > 0, states["pickup_step"], kernel.NEVER),
+            "decisive_before": np.full(self.num_envs, kernel.KEY_STEPS),
         }
 
     def draw(self, index: int) -> np.ndarray:

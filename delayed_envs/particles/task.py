@@ -77,6 +77,9 @@ class Particles(TeamTask):
     def summary(self) -> dict[str, np.ndarray]:
         return {self.contact_name: self.states["contacts"]}
 
+    def score(self, index: int) -> float:
+        return self.states["score"].item(index)
+
     def draw(self, index: int) -> np.ndarray:
         from delayed_envs.particles.drawing import draw  # pygame is slow to import
 

@@ -12,7 +12,14 @@ from delayed_plugins.discovery import (
 from delayed_plugins.episodes import Episodes, Observations, map_observations
 from delayed_plugins.extras import require
 from delayed_plugins.learners import Learner
-from delayed_plugins.methods import CreditMethod, MethodFactory, NoCredit, PolicyView, Setting
+from delayed_plugins.methods import (
+    CreditMethod,
+    MethodFactory,
+    NoCredit,
+    PolicyView,
+    Setting,
+    StepwiseMethod,
+)
 from delayed_plugins.options import check_options, check_range, unknown_name
 from delayed_plugins.replay import ReplayMethod, Steps
 from delayed_plugins.stacks import split_options, stack_names
@@ -36,6 +43,7 @@ __all__ = [
     "ReplayMethod",
     "Setting",
     "Steps",
+    "StepwiseMethod",
     "Tokens",
     "check_options",
     "check_range",

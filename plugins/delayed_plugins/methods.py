@@ -40,6 +40,8 @@ class Setting:
     policy: PolicyView | None = None
     replay_size: int = 0
     """The steps that an off-policy learner keeps, all of which the method will go on scoring."""
+    is_recorded: bool = False
+    """There is no learner, and the method will get no more than `replay_size` steps in all."""
 
 
 @dataclass(eq=False)
@@ -116,10 +118,21 @@ MethodFactory = Callable[..., CreditMethod]
 
 
 @dataclass(eq=False)
-class NoCredit(CreditMethod):
-    """The plain learner: every reward stays where it is."""
+class StepwiseMethod(CreditMethod):
+    """A method whose credit for a step needs that step alone, and not its place in the episode."""
 
     causal = True
+
+    def continue_credit(
+        self, pieces: Episodes, carries: Sequence[Any]
+    ) -> tuple[np.ndarray, list[Any]]:
+        return self.credit(pieces), [None] * len(pieces)
+
+
+@dataclass(eq=False)
+class NoCredit(StepwiseMethod):
+    """The plain learner: every reward stays where it is."""
+
     keeps_return = True
 
     def credit(self, episodes: Episodes) -> np.ndarray:

@@ -7,6 +7,13 @@ from typing import Any
 import numpy as np
 
 
+def plain_number(value: Any) -> Any:
+    """For `json.dumps`, of an option that it does not know."""
+    if isinstance(value, np.generic):
+        return value.item()
+    raise TypeError(f"A method's options are saved as JSON, which cannot hold {value!r}.")
+
+
 @dataclass(eq=False)
 class SavedMethod:
     def state(self) -> dict[str, np.ndarray]:

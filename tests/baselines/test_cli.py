@@ -136,7 +136,7 @@ def test_a_normalised_run_is_explained_in_true_units(tmp_path, capsys):
     )
     assert "reward_moved" in capsys.readouterr().out
     agent, taken, result = play_episode(Run.open(tmp_path / "a"), False, None)
-    episode = episodes_of(taken)
+    episode = episodes_of(taken, [0])
     assert episode.returns[0] == pytest.approx(result["return"], rel=1e-4)
     raw = agent.policy.predict_values(agent.policy.obs_to_tensor(episode.observations[0])[0]).item()
     scale = read_json(tmp_path / "a/reward_scale.json")["var"] ** 0.5

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 import torch
 
-from delayed_plugins import Episodes, Setting
+from delayed_plugins import Setting
+from delayed_wrappers.contract.samples import piece
 from delayed_wrappers.nets.replay import EpisodeReplay
 from delayed_wrappers.nets.scan import linear_scan
 from delayed_wrappers.trt import ForecastTRT
@@ -51,7 +52,7 @@ def test_a_payoff_that_needs_two_actions():
 def test_distractors_ten_times_the_payoff_do_not_hide_the_lever():
     env = Levers(noise=10.0)
     episodes = random_episodes(env, 200, 99)
-    moved = episodes.pad(fitted(env).credit(episodes) - episodes.rewards)
+    moved = episodes.pad(fitted(env, denoise=False).credit(episodes) - episodes.rewards)
     pulled = episodes.pad(episodes.actions)[:, 2] == 1
     assert moved[pulled, 2].mean() - moved[~pulled, 2].mean() == pytest.approx(1, abs=0.25)
 
@@ -84,14 +85,6 @@ def test_a_running_score_is_left_alone():
 def noisy():
     env = Levers(lengths=(8, 30), noise=0.3, tail=2)
     return fitted(env, 5), random_episodes(env, 10, 99)
-
-
-def piece(episode, start, stop):
-    is_end = stop == episode.lengths[0]
-    steps = (episode.observations, episode.actions, episode.rewards)
-    last = episode.next_observations[stop - 1 : stop]
-    ending = np.array([stop - start]), last, np.array([is_end]), np.array([False])
-    return Episodes(*(array[start:stop] for array in steps), *ending)
 
 
 def test_credit_sums_to_the_return_less_the_first_forecast(noisy):

@@ -4,6 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from delayed_wrappers.contract.checks import check_method as check_method
+    from delayed_wrappers.recorded.fitting import assign_credit as assign_credit
+    from delayed_wrappers.recorded.fitting import fit_method as fit_method
+    from delayed_wrappers.recorded.reading import recorded_episodes as recorded_episodes
     from delayed_wrappers.replay.backprop import RewardBackprop as RewardBackprop
     from delayed_wrappers.replay.buffer import NStepBuffer as NStepBuffer
     from delayed_wrappers.replay.prioritized import Prioritized as Prioritized
@@ -31,8 +35,12 @@ _MODULES = {
     "STASWrapper": "wrappers",
     "TRTWrapper": "wrappers",
     "agent_views": "sb3.independent.views",
+    "assign_credit": "recorded.fitting",
+    "check_method": "contract.checks",
+    "fit_method": "recorded.fitting",
     "load": "wrappers",
     "make_vec_env": "sb3.vec_env",
+    "recorded_episodes": "recorded.reading",
     "wrap": "wrappers",
 }
 __all__ = list(_MODULES)

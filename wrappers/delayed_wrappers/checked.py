@@ -32,6 +32,10 @@ def reward_moved(method: CreditMethod, episodes: Episodes, credit: np.ndarray) -
     return float(np.abs(credit - rewards).mean())
 
 
+def credit_shape(method: CreditMethod, episodes: Episodes) -> tuple[int, ...]:
+    return len(episodes.rewards), *[team_size(method)] * method.for_teams
+
+
 def check_shape(method: CreditMethod, credit: np.ndarray, shape: tuple[int, ...]) -> None:
     if np.shape(credit) != shape:
         name = type(method).__name__

@@ -11,7 +11,8 @@ from stable_baselines3.common.type_aliases import MaybeCallback
 from delayed_plugins import LEARNERS, CreditMethod, Episodes, Learner, NoCredit, check_options
 from delayed_plugins.stacks import option_key
 from delayed_wrappers.checked import team_size
-from delayed_wrappers.sb3.attachment import STALENESS, MethodChoice
+from delayed_wrappers.factories import MethodChoice
+from delayed_wrappers.sb3.attachment import STALENESS
 from delayed_wrappers.sb3.callback import CreditCallback
 from delayed_wrappers.sb3.independent.files import read_team
 from delayed_wrappers.sb3.independent.team import Independent

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from delayed_baselines import folders
-from delayed_baselines.config import TASK_FIELDS, WINDOW, Key, RunConfig, describe
+from delayed_baselines.config import TASK_FIELDS, Key, RunConfig, describe
 from delayed_baselines.folders import Outcome
 from delayed_baselines.labels import LABELS, Labels
 from delayed_baselines.reports.replies import Scores
@@ -105,7 +105,7 @@ def _solved_anew(folder: Path, config: RunConfig, outcome: Outcome, solved: floa
             "A higher threshold needs new runs."
         )
     curve = read_curve(folder, config)
-    passing = curve[(curve[:, 2] >= WINDOW) & (curve[:, 3] >= solved)]
+    passing = curve[(curve[:, 2] >= config.window) & (curve[:, 3] >= solved)]
     frames, seconds = (int(passing[0, 0]), passing[0, 1]) if len(passing) else (math.inf, math.inf)
     return replace(outcome, frames_to_solve=frames, seconds_to_solve=seconds)
 

@@ -14,7 +14,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from delayed_baselines.config import Q_COLUMNS, WINDOW
+from delayed_baselines.config import Q_COLUMNS
 from delayed_baselines.folders import text_cell, write_csv
 from delayed_baselines.reports import replies
 from delayed_baselines.reports.estimates import NO_ESTIMATE, Estimate
@@ -36,7 +36,9 @@ def notes(summaries: Sequence[Summary], copies: int) -> list[str]:
     statuses = Counter(run.outcome.status for run in runs)
     failed, unscored = statuses["failed"], sum(math.isnan(run.outcome.score) for run in runs)
     unfinished = len(runs) - failed - statuses["finished"]
-    short = sum(run.outcome.episodes < WINDOW for run in runs if run.config.solved is not None)
+    short = sum(
+        run.outcome.episodes < run.config.window for run in runs if run.config.solved is not None
+    )
 
     def unlike_plain(read: Callable[[Record], int]) -> str:
         pairs = [(s.group, s.baseline) for s in summaries if s.baseline]
@@ -48,7 +50,7 @@ def notes(summaries: Sequence[Summary], copies: int) -> list[str]:
     is_tuning = runs[0].labels.is_tuning
     found = {
         "These are tuning runs, on which the best will look better than it is.": is_tuning,
-        f"Runs with under {WINDOW} episodes, too few to count as solved: {short}.": short,
+        f"Runs with too few episodes to count as solved: {short}.": short,
         f"Failed runs, counted as far as they got: {failed}.": failed,
         f"Unfinished runs, counted as far as they got: {unfinished}.": unfinished,
         f"Runs that ended no episode, counted as worst but in no score: {unscored}.": unscored,

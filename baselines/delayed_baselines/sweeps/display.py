@@ -25,7 +25,7 @@ class Display:
         self._bar.update(self._stage, completed=self._ended + running_share, count=count)
 
     def ended(self, job: Job, outcome: Outcome, error: str) -> None:
-        self._ended += outcome.status in ("finished", "failed")
+        self._ended += outcome.status in ("finished", "failed") or outcome.frames >= job.pause_at
         if error and outcome.status == "failed":
             news = f"FAILED, see {ERROR}: {error}"
         elif outcome.status != "finished":

@@ -1,6 +1,7 @@
 """Runs a sweep's plan on a pool: tuning runs, then the winners on the report's seeds."""
 
 import itertools
+import math
 import re
 from collections import Counter, deque
 from collections.abc import Iterator
@@ -31,6 +32,7 @@ class Tally:
     skipped: int = 0
     finished: int = 0
     stopped: int = 0
+    paused: int = 0
     failed: list[Path] = field(default_factory=list)
     warnings: Counter[str] = field(default_factory=Counter)
 
@@ -39,10 +41,15 @@ class Driver:
     """One sweep in one folder. Making it checks the plan, and writes nothing."""
 
     def __init__(
-        self, sweep: Sweep, out: Path, checkpoint_seconds: float = 60, only: str = ""
+        self,
+        sweep: Sweep,
+        out: Path,
+        checkpoint_seconds: float = 60,
+        only: str = "",
+        pause_at: float = math.inf,
     ) -> None:
         self.sweep, self.out, self.arms = sweep, out, plan(sweep)
-        self._checkpoint_seconds = checkpoint_seconds
+        self._checkpoint_seconds, self._pause_at = checkpoint_seconds, pause_at
         self._configs: dict[Candidate, RunConfig] = {}
         self._crashes: dict[Candidate, Ending] = {}  # those with no configuration
         self._positions = task_positions(self.arms)
@@ -62,12 +69,15 @@ class Driver:
     def describe(self) -> Iterator[str]:
         """A line for each arm, and the totals, for a dry run."""
         runs = finished = frames = 0
+        counted: set[Path] = set()  # tasks may share their tuning runs
         for arm in self.arms:
             tuning_jobs = self.tuning_jobs(arm)
             jobs = [*tuning_jobs, *self.jobs(self.winner(arm), is_tuning=False)]
+            jobs = [job for job in jobs if job.folder not in counted]
+            counted.update(job.folder for job in jobs)
             left = [job for job in jobs if not folders.is_finished(job.folder)]
             runs, finished = runs + len(jobs), finished + len(jobs) - len(left)
-            frames += sum(job.config.steps for job in left)
+            frames += sum(job.last_frame for job in left)
             tuning = f", tuning runs {len(tuning_jobs)} ({len(arm)} candidates)"
             crash = next((self._crashes[c] for c in arm if c in self._crashes), None)
             yield (
@@ -82,7 +92,8 @@ class Driver:
 
     def resolve(self, pool: Pool) -> None:
         """Get every candidate's configuration. All else needs this first."""
-        for candidate, ending in check_candidates(itertools.chain(*self.arms), pool).items():
+        everyone = dict.fromkeys(c for arm in self.arms for each in arm for c in (each, each.trial))
+        for candidate, ending in check_candidates(everyone, pool).items():
             if ending.config:
                 self._configs[candidate] = ending.config
             else:
@@ -101,26 +112,28 @@ class Driver:
         group = self.out / candidate.folder(is_tuning)
         given = {name: value for name, value in candidate.choices.items() if name != "large_batch"}
         config = self._configs.get(candidate) or RunConfig(**given)
+        # Tuning never pauses, or the winner would depend on when it did.
+        pacing = self._checkpoint_seconds, math.inf if is_tuning else self._pause_at
         return [
-            Job(replace(config, seed=seed), group / f"seed-{seed}", self._checkpoint_seconds)
+            Job(replace(config, seed=seed), group / f"seed-{seed}", *pacing)
             for seed in (self.sweep.tuning_seeds if is_tuning else self.sweep.seeds)
         ]
 
     def tuning_jobs(self, arm: Arm) -> list[Job]:
-        return [job for each in arm for job in self.jobs(each, True)] if len(arm) > 1 else []
+        return [job for each in arm for job in self.jobs(each.trial, True)] if len(arm) > 1 else []
 
     def winner(self, arm: Arm) -> Candidate:
         """The best candidate by the tuning runs, or the first among equals."""
 
         def cost(candidate: Candidate) -> tuple[float, ...]:
-            jobs = self.jobs(candidate, is_tuning=True)
+            jobs = self.jobs(candidate.trial, is_tuning=True)
             return tuning.cost([folders.read_outcome(j.folder, j.config) for j in jobs])
 
         return min(arm, key=cost) if len(arm) > 1 else arm[0]
 
     def run(self, pool: Pool, display: Display, stop: Event) -> None:
         """Train all that is not finished, until `stop` is set. The caller holds the folder."""
-        tuned = [candidate for arm in self.arms if len(arm) > 1 for candidate in arm]
+        tuned = list(dict.fromkeys(c.trial for arm in self.arms if len(arm) > 1 for c in arm))
         for candidate in tuned:
             self._label(candidate, True, 0)
         self._train(tuned, True, pool, display, stop)
@@ -137,7 +150,7 @@ class Driver:
         group = self.out / candidate.folder(is_tuning)
         clear_partial(group)
         names = candidate.task, candidate.learner, ", ".join(candidate.tuned)
-        Labels(*names, is_tuning, tuning_runs, self._positions[candidate.task]).write(group)
+        Labels(*names, is_tuning, tuning_runs, self._positions.get(candidate.task, 0)).write(group)
 
     def _supersede_rivals(self, group: Path) -> None:
         """More candidates or tuning seeds can bring a new winner. The old one's runs stay."""
@@ -150,6 +163,8 @@ class Driver:
             if folders.tidy_if_finished(job.folder):
                 write_events(job.folder)
                 self.tally.skipped += 1
+            elif _is_paused(job):
+                self.tally.paused += 1
             elif candidate in self._crashes and folders.has_trained(job.folder):
                 yield replace(job, config=folders.read_config(job.folder))
             else:
@@ -191,7 +206,7 @@ class Driver:
                     else:
                         self._record(job, Ending(f"{loss}\n"), display)
             frames = pool.poll(stop.is_set())
-            shares = [frames.get(job.folder, 0) / job.config.steps for job in running.values()]
+            shares = [frames.get(job.folder, 0) / job.last_frame for job in running.values()]
             display.update(sum(min(share, 1) for share in shares))
 
     def _record(self, job: Job, ending: Ending, display: Display) -> None:
@@ -204,6 +219,13 @@ class Driver:
             self.tally.warnings.update([f"After finishing: {ending.error}"] * bool(ending.error))
         elif ending.traceback:
             self.tally.failed.append(job.folder)
+        elif _is_paused(job):
+            self.tally.paused += 1
         else:
             self.tally.stopped += 1
         display.ended(job, outcome, ending.error)
+
+
+def _is_paused(job: Job) -> bool:
+    result = folders.read_result(job.folder)
+    return result["status"] == "interrupted" and result["final"]["frames"] >= job.pause_at

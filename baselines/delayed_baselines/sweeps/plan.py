@@ -7,7 +7,7 @@ import random
 import re
 import unicodedata
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,13 @@ class Candidate:
     tuned: list[str]
     """The values that tuning gave it, as name=value."""
     choices: dict[str, Any]
+    stand_in: "Candidate | None" = None
+    """The same on a cheaper form of the task, which several tasks may share."""
+
+    @property
+    def trial(self) -> "Candidate":
+        """What its tuning runs train."""
+        return self.stand_in or self
 
     def folder(self, is_tuning: bool = False) -> Path:
         names = [self.task, self.learner, *([", ".join(self.tuned)] if self.tuned else [])]
@@ -41,6 +48,8 @@ def plan(sweep: Sweep) -> list[Arm]:
     cells, total = [], 0
     learners = [(algo, method) for algo in sweep.algos for method in algo.methods or sweep.methods]
     for env, (algo, method) in itertools.product(sweep.envs, learners):
+        if algo.envs and env.label not in algo.envs:
+            continue
         entries = env, algo, method
         layer = _merged(sweep, *entries)
         candidates = min(_size(_of_kind(layer, "tune")), sweep.candidates)
@@ -139,15 +148,31 @@ def _arms(env: Entry, algo: Entry, method: Entry, layer: Layer, limit: int) -> I
     learner = f"{algo.label} + {method.label}"
     if method.name == "none":
         learner = algo.label if method.label == "none" else f"{algo.label}, {method.label}"
+    cheaper, trials = _point(_of_kind(env.tuning_on, "fixed"), 0), dict[str, Candidate]()
+    for key in cheaper.keys() & candidates[0].keys():
+        raise ValueError(f"{'.'.join(key)} is in tune, and is also set in tuning_on. Keep one.")
+
+    def candidate(
+        point: dict[Key, Any], tuned: dict[Key, Any], changes: dict[Key, Any]
+    ) -> Candidate:
+        is_of_task = {key: key[0] in TASK_FIELDS or key in changes for key in point | changes}
+        of_task = _described({k: v for k, v in (point | changes).items() if is_of_task[k]})
+        of_learner = _described({k: v for k, v in point.items() if not is_of_task[k]})
+        labels = ", ".join([env.label, *of_task]), ", ".join([learner, *of_learner])
+        choices = names | _nested(fixed | point | tuned | changes)
+        return Candidate(*labels, _described(tuned), choices)
+
+    def with_stand_in(point: dict[Key, Any], tuned: dict[Key, Any]) -> Candidate:
+        trial = candidate(point, tuned, cheaper)
+        shared = trials.setdefault(str((trial.task, trial.learner, trial.tuned)), trial)
+        return replace(candidate(point, tuned, {}), stand_in=shared)
+
     for index in range(_size(grid)):
         point = _point(grid, index)
-        of_task = _described({k: v for k, v in point.items() if k[0] in TASK_FIELDS})
-        of_learner = _described({k: v for k, v in point.items() if k[0] not in TASK_FIELDS})
-        labels = ", ".join([env.label, *of_task]), ", ".join([learner, *of_learner])
-        yield [
-            Candidate(*labels, _described(tuned), names | _nested(fixed | point | tuned))
-            for tuned in candidates
-        ]
+        if cheaper and len(candidates) > 1:
+            yield [with_stand_in(point, tuned) for tuned in candidates]
+        else:
+            yield [candidate(point, tuned, {}) for tuned in candidates]
 
 
 def _described(point: Mapping[Key, Any]) -> list[str]:

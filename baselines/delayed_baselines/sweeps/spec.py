@@ -3,7 +3,7 @@
 import re
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, Literal
@@ -23,8 +23,11 @@ OWN_KEYS = ("env", "algo", "method", "seeds", "tuning_seeds", "candidates")
 OPTIONS = ("env_kwargs", "algo_kwargs", "method_kwargs")
 SETTINGS = (
     *("steps", "n_envs", "device", "policy", "normalize_reward", "delay_reward", "score"),
-    *("solved", "until_solved", "independent", "large_batch", "preset", "wrappers", *OPTIONS),
+    *("solved", "window", "until_solved", "independent", "large_batch", "preset", "wrappers"),
+    *OPTIONS,
 )
+ENTRY_KEYS = {"env": ("tuning_on",), "algo": ("method", "env"), "method": ()}
+RELABEL = " Give each a label of its own."
 DEFAULTS = {"algo": "ppo", "method": ["none", "trt"], "seeds": 5, "tuning_seeds": 3}
 SYNONYMS = {
     **dict.fromkeys(["envs", "task", "tasks"], "env"),
@@ -53,6 +56,10 @@ class Entry:
     layer: Layer
     methods: list["Entry"]
     """A learner's own, in place of the sweep's."""
+    envs: list[str]
+    """The labels of the only tasks that a learner is for."""
+    tuning_on: Layer
+    """What a task's tuning runs change of it, so that they cost less."""
 
 
 @dataclass(frozen=True)
@@ -100,6 +107,19 @@ def read_sweep(name_or_file: str, seeds: int | None = None, **overrides: Any) ->
         raise ValueError(f"{name_or_file}: {error}") from error
 
 
+def with_method(sweep: Sweep, name: str) -> Sweep:
+    """The sweep with one method alone. One that it does not list takes the place of the others."""
+    (new,), algos = _entries("method", name, METHODS.names()), []
+    for algo in sweep.algos:
+        methods = algo.methods or sweep.methods
+        own = [method for method in methods if method.name == new.name]
+        if own or any(method.name != "none" for method in methods):
+            algos.append(replace(algo, methods=own or [new]))
+    if not algos:
+        raise ValueError("This sweep has only plain learners, so there is no method to replace.")
+    return replace(sweep, algos=algos)
+
+
 def parse_sweep(table: dict[str, Any], seeds: int | None, overrides: dict[str, Any]) -> Sweep:
     top = DEFAULTS | _known_keys(table, (*OWN_KEYS, *SETTINGS, "grid", "tune"))
     if "env" not in top:
@@ -107,9 +127,12 @@ def parse_sweep(table: dict[str, Any], seeds: int | None, overrides: dict[str, A
     report_seeds = _seeds("seeds", top["seeds"] if seeds is None else seeds, 0)
     candidates = _whole("candidates", top.get("candidates", MAX_RUNS))
     check_range("candidates", candidates, 1, MAX_RUNS)
+    envs = _entries("env", top["env"], gym.registry)
+    algos = _entries("algo", top["algo"], LEARNERS.names())
+    _check_pairing([env.label for env in envs], algos)
     return Sweep(
-        _entries("env", top["env"], gym.registry),
-        _entries("algo", top["algo"], LEARNERS.names()),
+        envs,
+        algos,
         _entries("method", top["method"], METHODS.names()),
         _layer({name: value for name, value in top.items() if name not in OWN_KEYS}),
         report_seeds,
@@ -117,6 +140,16 @@ def parse_sweep(table: dict[str, Any], seeds: int | None, overrides: dict[str, A
         candidates,
         _layer(overrides),
     )
+
+
+def _check_pairing(labels: list[str], algos: list[Entry]) -> None:
+    for label in (label for algo in algos for label in algo.envs if label not in labels):
+        raise ValueError(unknown_name("env label", label, labels))
+    for label in labels:
+        learners = [algo.label for algo in algos if label in (algo.envs or labels)]
+        _check_distinct("algo", learners, RELABEL)
+        if not learners:
+            raise ValueError(f"No algo lists the env {label}, so nothing would train on it.")
 
 
 def _number(text: str) -> float:
@@ -182,7 +215,7 @@ def _entries(axis: str, value: Any, known: Iterable[str]) -> list[Entry]:
     by_lower_case = {name.lower(): name for name in names}
     for item in _listed(axis, value):
         table = item if isinstance(item, dict) else {"name": item}
-        own = ["method"] * (axis == "algo")
+        own = ENTRY_KEYS[axis]
         table = _known_keys(table, ("name", "label", *own, *SETTINGS, "grid", "tune"), axis)
         name, label = table.pop("name", None), table.pop("label", None)
         if not isinstance(name, str):
@@ -192,8 +225,12 @@ def _entries(axis: str, value: Any, known: Iterable[str]) -> list[Entry]:
             p if p in names else by_lower_case.get(p.strip().lower(), p.strip()) for p in parts
         )
         methods = _entries("method", table["method"], METHODS.names()) if "method" in table else []
-        entries.append(Entry(name, as_text(label) if label else name, _layer(table), methods))
-    _check_distinct(axis, [entry.label for entry in entries], " Give each a label of its own.")
+        envs = list(map(as_text, _listed("env", table["env"]))) if "env" in table else []
+        cheaper = _layer(_known_keys(table.get("tuning_on", {}), SETTINGS, "tuning_on"))
+        label = as_text(label) if label else name
+        entries.append(Entry(name, label, _layer(table), methods, envs, cheaper))
+    if axis != "algo":  # learners for different tasks may share a label
+        _check_distinct(axis, [entry.label for entry in entries], RELABEL)
     return entries
 
 
@@ -230,7 +267,7 @@ def _checked(key: Key, value: Any) -> Any:
         return [_wrapper(each) for each in (value if isinstance(value, list) else [value])]
     if isinstance(value, list):
         raise ValueError(f"{name} takes one value. To try several, put it under [grid].")
-    if name in ("steps", "n_envs"):
+    if name in ("steps", "n_envs", "window"):
         return _whole(name, value)
     if isinstance(value, str) and name not in ("score", "policy"):
         value = parse_value(value.lower())

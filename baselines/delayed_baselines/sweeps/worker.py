@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import math
 import os
 import traceback
 import warnings
@@ -33,6 +34,11 @@ class Job:
     config: RunConfig
     folder: Path
     checkpoint_seconds: float
+    pause_at: float = math.inf
+
+    @property
+    def last_frame(self) -> int:
+        return int(min(self.config.steps, self.pause_at))
 
 
 @dataclass(frozen=True)
@@ -79,7 +85,9 @@ def train(resources: Resources, job: Job, should_stop: Callable[[int], bool]) ->
     with warnings.catch_warnings(record=True) as caught:
         try:
             options: Any = {"checkpoint_seconds": job.checkpoint_seconds, "resume": True}
-            training.train(job.config, job.folder, should_stop=should_stop, **options)
+            training.train(
+                job.config, job.folder, should_stop=should_stop, pause_at=job.pause_at, **options
+            )
         except (Exception, SystemExit) as error:
             if is_out_of_space(error) or isinstance(error, FolderInUse):
                 raise

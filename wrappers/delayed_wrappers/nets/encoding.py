@@ -54,6 +54,12 @@ def encode_steps(setting: Setting, episodes: Episodes, by_policy: bool = False) 
     return torch.cat([seen, encode(setting.action_space, episodes.actions, setting.device)], 1)
 
 
+def check_finite(rows: Tensor) -> Tensor:
+    if not rows.ravel().dot(rows.ravel()).isfinite():
+        raise ValueError("An observation or action is NaN, infinite or too large to square.")
+    return rows
+
+
 def encoded_width(space: spaces.Space) -> int:
     return encode(space, _zeros(space), "cpu").shape[1]
 

@@ -2,13 +2,26 @@
 
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from delayed_plugins import Setting
+
 # The objects around one episode's numbers, which outweigh those of a very short episode.
 OVERHEAD_BYTES = 600
+EARLY_STEPS, MAX_BOOST = 100_000, 16
+
+
+def early_boost(setting: Setting, steps_seen: int) -> float:
+    """How many times its usual passes a model makes.
+
+    An off-policy learner can master a task in a few dozen episodes, and the model has to keep up.
+    A recording may hold no more than that.
+    """
+    return float(np.clip(EARLY_STEPS / steps_seen, 1, MAX_BOOST)) if setting.replay_size else 1.0
 
 
 class EpisodeReplay:
@@ -35,6 +48,10 @@ class EpisodeReplay:
             while len(self) > 1 and self._is_overfull():
                 self._count(self._episodes.popleft(), -1)
                 self._priorities.popleft()
+
+    def latest(self, count: int) -> list[Tensor]:
+        """Up to `count` episodes, oldest first."""
+        return list(islice(reversed(self._episodes), count))[::-1]
 
     def batches(
         self, steps: int, column: int, rng: np.random.Generator

@@ -2,8 +2,11 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+
+from delayed_plugins import Episodes
 
 
 def linear_scan(keep: Tensor, add: Tensor) -> Tensor:
@@ -13,6 +16,12 @@ def linear_scan(keep: Tensor, add: Tensor) -> Tensor:
     tensor([ 4.,  3.,  7., 15.])
     """
     return _LinearScan.apply(keep, add)
+
+
+def sums_by_episode(rows: Tensor, episodes: Episodes) -> Tensor:
+    """Packed (N, width) -> (B, width)."""
+    owners = torch.as_tensor(episodes.per_step(np.arange(len(episodes))), device=rows.device)
+    return rows.new_zeros(len(episodes), rows.shape[1]).index_add_(0, owners, rows)
 
 
 def _scan(keep: Tensor, add: Tensor) -> Tensor:

@@ -1,8 +1,7 @@
 """Builds methods for an agent, or says why they do not fit it or each other."""
 
-import inspect
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,14 +10,21 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
 from delayed_plugins import (
-    METHODS,
     CreditMethod,
-    ReplayMethod,
     Setting,
     check_options,
     check_range,
     split_options,
     stack_names,
+)
+from delayed_wrappers.factories import (
+    MethodChoice,
+    check_method_options,
+    credit_method,
+    factory_of,
+    is_for_replay,
+    is_for_teams,
+    name_of,
 )
 from delayed_wrappers.sb3.independent.checks import check_schedules
 from delayed_wrappers.sb3.independent.team import Independent, learners_of
@@ -30,9 +36,6 @@ from delayed_wrappers.teams.shares import OneEach, Pool, Share
 
 ALREADY_TRAINING = "This agent is already training with a method. To use two, stack their wrappers."
 STALENESS = "max_staleness"
-
-MethodChoice = str | Callable[..., Method]
-"""A plugin's name, several joined by +, or a method's class."""
 
 
 def _choices(
@@ -84,14 +87,10 @@ def _team_size(agent: Any) -> int:
     return 1
 
 
-def _factory(method: MethodChoice) -> Any:
-    return METHODS.load(method) if isinstance(method, str) else method
-
-
 def _build_for_team(team: Independent, method: MethodChoice, options: dict[str, Any]) -> Layer:
     """One method that the learners share if it is for teams, and otherwise one for each."""
     paddings = team.observations, team.actions
-    if not getattr(_factory(method), "for_teams", False):
+    if not is_for_teams(method):
         members = [_build(agent, method, options) for agent in team.agents]
         first, own = members[0].method, [member.method for member in members]
         if isinstance(first, CreditMethod):
@@ -110,27 +109,17 @@ def _build_for_team(team: Independent, method: MethodChoice, options: dict[str, 
 
 
 def _build(agent: Any, method: MethodChoice, options: dict[str, Any]) -> Layer:
-    name = method if isinstance(method, str) else METHODS.name_of(method)
-    factory, learner = _factory(method), learners_of(agent)[0]
-    if not callable(factory) or (isinstance(factory, type) and not issubclass(factory, Method)):
-        raise TypeError(
-            "A method is a plugin's name, or a subclass of CreditMethod or ReplayMethod, "
-            f"not {factory!r}."
-        )
-    is_undecorated = isinstance(factory, type) and "__init__" not in vars(factory)
-    if is_undecorated and inspect.get_annotations(factory).keys() & options.keys():
-        raise TypeError(f"{factory.__name__} needs @dataclass for its fields to be options.")
+    name, learner = name_of(method), learners_of(agent)[0]
+    is_replay, for_teams = is_for_replay(method), is_for_teams(method)
     _check_agent(learner)
-    if isinstance(factory, type) and issubclass(factory, ReplayMethod):
-        check_options(factory, options, name or "method")
-        return Layer(factory(**options), name, options)
+    if is_replay:
+        check_method_options(method, options)
+        return Layer(factory_of(method)(**options), name, options)
     own = dict(options)
     is_off_policy = isinstance(learner, OffPolicyAlgorithm)
     staleness = own.pop(STALENESS, None) if is_off_policy else None
     check_options(Layer, {STALENESS: staleness}, name or "method")
     check_range(STALENESS, staleness or 0, 0, 10**12)
-    check_options(factory, own, name or "method")
-    for_teams = getattr(factory, "for_teams", False)
     if for_teams:
         # A plain number, which SB3 saves, so that a loaded agent has it with no environment.
         vars(agent).setdefault("team_size", _team_size(agent))
@@ -144,11 +133,7 @@ def _build(agent: Any, method: MethodChoice, options: dict[str, Any]) -> Layer:
         policy=None if for_teams else policy_view(agent),
         replay_size=learner.buffer_size if is_off_policy else 0,
     )
-    built = factory(setting, **own)
-    if not isinstance(built, CreditMethod):
-        raise TypeError(f"The method {name or factory!r} is not a delayed_plugins.CreditMethod.")
-    if built.for_teams and not for_teams:
-        raise TypeError(f"{name or factory!r} builds a method for teams: set its for_teams too.")
+    built = credit_method(method, setting, own)
     return Layer(built, name, ({STALENESS: staleness} if is_off_policy else {}) | own, staleness)
 
 

@@ -8,9 +8,9 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
 from delayed_plugins import CreditMethod
+from delayed_wrappers.factories import MethodChoice
 from delayed_wrappers.sb3.attachment import (
     ALREADY_TRAINING,
-    MethodChoice,
     build_layers,
     check_team_size,
 )

@@ -5,7 +5,7 @@ import json
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +13,11 @@ import numpy as np
 
 from delayed_plugins import LEARNERS, CreditMethod
 from delayed_plugins.files import with_suffix, write_atomically
+from delayed_plugins.saved import plain_number
 from delayed_wrappers.arrays import nest, part_of
 from delayed_wrappers.sb3.layers import Layer
 
-FORMAT = 2  # format 1 is the same with one layer
+FORMAT = 3  # format 2 is the same with no tally or denoising in TRT, and format 1 has one layer too
 MANIFEST = "delayed/manifest.json"
 STATE = "delayed/state.npz"
 TEAM = "delayed/team.json"  # in the zip of `Independent`
@@ -51,7 +52,7 @@ class Saver:
         layers = [{"name": a.name, "options": a.options | a.method.options} for a in self._layers]
         learner = LEARNERS.name_of(type(self._agent))
         manifest = {"format": FORMAT, "learner": learner, "layers": layers}
-        return json.dumps(manifest, indent=2, default=_plain_number)
+        return json.dumps(manifest, indent=2, default=plain_number)
 
     def save(
         self, path: File, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None
@@ -117,13 +118,18 @@ def read_saved(path: File) -> tuple[str | None, list[Saved]]:
         manifest = json.loads(archive.read(MANIFEST))
         check_format(path, manifest["format"], FORMAT)
         state = dict(np.load(io.BytesIO(archive.read(STATE)), allow_pickle=False))
-    return manifest["learner"], [
+    layers = [
         Saved(layer["name"], layer["options"], dict(part_of(state, f"layer{index}")))
         for index, layer in enumerate(manifest["layers"])
     ]
+    return manifest["learner"], [*map(_from_format_2, layers)] if manifest["format"] < 3 else layers
 
 
-def _plain_number(value: Any) -> Any:
-    if isinstance(value, np.generic):
-        return value.item()
-    raise TypeError(f"A method's options are saved as JSON, which cannot hold {value!r}.")
+def _from_format_2(layer: Saved) -> Saved:
+    """A forecast model, known by its weights as it may have no name, goes on as it was trained."""
+    is_forecast = any(name.endswith("final/training/model/timescales") for name in layer.state)
+    return (
+        replace(layer, options=layer.options | {"tally": False, "denoise": False})
+        if is_forecast
+        else layer
+    )

@@ -11,13 +11,15 @@ from torch import Tensor
 from delayed_plugins import CreditMethod, Episodes, check_range
 from delayed_wrappers.arrays import Arrays, nest, part_of
 from delayed_wrappers.nets.encoding import encode_steps, encoded_width
-from delayed_wrappers.nets.replay import EpisodeReplay
+from delayed_wrappers.nets.replay import EpisodeReplay, early_boost
 from delayed_wrappers.nets.seeding import seeded_torch
 from delayed_wrappers.trt import statistics
 from delayed_wrappers.trt.forecaster import Forecaster
 from delayed_wrappers.trt.network import ForecastNetwork
+from delayed_wrappers.trt.noise import NoiseTest, is_static, noise_in
 from delayed_wrappers.trt.rows import RowUnits, scoring_rows, training_rows
 from delayed_wrappers.trt.statistics import Averages
+from delayed_wrappers.trt.tally import EPISODES, Counts, Tally
 
 # Each stream's share of the training, when both have something to forecast.
 STREAMS = {"final": 3, "earlier": 1}
@@ -33,6 +35,7 @@ class Carry:
     time: int = 0
     forecast: float = np.nan
     memories: Mapping[str, Tensor] = field(default_factory=dict)
+    counts: Counts = field(default_factory=dict)
 
 
 @dataclass(eq=False)
@@ -42,7 +45,7 @@ class ForecastTRT(CreditMethod):
     F is 0 once an episode has ended, so its credit sums to its return less alpha x F_0, which no
     action affects. The last step's reward and the earlier ones are forecast apart, so that
     distractors' noise stays out of a final payout's credit. Paying differences of a prediction
-    is RUDDER's idea (Arjona-Medina et al., 2019).
+    is RUDDER's idea (Arjona-Medina et al., 2019). Denoising changes the sum, but not its mean.
     """
 
     alpha: float = 1.0
@@ -60,6 +63,10 @@ class ForecastTRT(CreditMethod):
     the early failures no longer tells them from successes.
     """
     replay_megabytes: float = 256.0
+    tally: bool = True
+    """Pay the few events that explain the last step's reward in full, and forecast the rest."""
+    denoise: bool = True
+    """Draw the earlier rewards towards their mean, while they test as noise and the last as not."""
 
     causal = True
 
@@ -77,16 +84,19 @@ class ForecastTRT(CreditMethod):
         seen = encoded_width(setting.observation_space)
         width = seen + encoded_width(setting.action_space) + 1
         with seeded_torch(self._rng):
-            networks = [ForecastNetwork(seen, width, self.hidden) for _ in STREAMS]
-        self._forecasters = {
-            name: Forecaster(
-                network.to(setting.device), self.learning_rate, CAUTION[name], self._rng
+            *networks, spare = (
+                ForecastNetwork(seen, width, self.hidden).to(setting.device)
+                for _ in range(len(STREAMS) + 1)
             )
+        self._forecasters = {
+            name: Forecaster(network, self.learning_rate, CAUTION[name], self._rng)
             for name, network in zip(STREAMS, networks, strict=True)
         }
         self._replay = EpisodeReplay(
             self.replay_episodes, self.replay_steps, self.replay_megabytes * 2**20
         )
+        self._tally = Tally(seen, width)
+        self._noise = NoiseTest(Forecaster(spare, self.learning_rate, 0, self._rng))
         self._units, self._steadiness = RowUnits(), Averages()
         self._episodes_seen = 0
         self._steps_owed = np.zeros(len(STREAMS))
@@ -99,8 +109,9 @@ class ForecastTRT(CreditMethod):
         targets = rewards_ahead(episodes)
         self._episodes_seen += len(episodes)
         trust_share = len(episodes) / min(self._episodes_seen, TRUST_EPISODES)
+        unexplained = targets | {"final": targets["final"] - self._tally.explained(rows)}
         errors = [
-            f.judge(rows, episodes, targets[name], trust_share)
+            f.judge(rows, episodes, unexplained[name], trust_share)
             for name, f in self._forecasters.items()
         ]
         columns = torch.as_tensor(np.stack(list(targets.values()), 1)).to(rows)
@@ -108,9 +119,13 @@ class ForecastTRT(CreditMethod):
             torch.cat([rows, columns], 1), episodes.lengths.tolist(), np.stack(errors, 1)
         )
         self._update_statistics(rows, episodes, targets)
+        if self._may_be_noise():
+            self._noise.fit(rows, episodes, self._units.current(), self.batch_steps // 4 + 1)
         trust = {f"trust_{name}": f.trust for name, f in self._active().items()}
+        figures = trust | {"events": len(self._tally.worth), "denoising": float(self._is_noise())}
         # A batch larger than the replay must not multiply the passes over what is kept of it.
-        return trust | self._train(min(len(rows), self._replay.steps))
+        boost = early_boost(self.setting, self._replay.steps) if self.setting.is_recorded else 1
+        return figures | self._train(boost * min(len(rows), self._replay.steps))
 
     def credit(self, episodes: Episodes) -> np.ndarray:
         return self.continue_credit(episodes, [None] * len(episodes))[0]
@@ -119,7 +134,10 @@ class ForecastTRT(CreditMethod):
         self, pieces: Episodes, carries: Sequence[Any]
     ) -> tuple[np.ndarray, list[Any]]:
         before, after, new_carries = self._forecasts(pieces, [c or Carry() for c in carries])
-        return pieces.rewards + self.alpha * (after - before), new_carries
+        moved = after - before
+        if self._is_noise():
+            moved -= noise_in(pieces, float(self._steadiness["x"]))
+        return pieces.rewards + self.alpha * moved, new_carries
 
     def explain(self, episode: Episodes) -> Mapping[str, np.ndarray]:
         return {"forecast": self._forecasts(episode, [Carry()])[0]}
@@ -128,6 +146,8 @@ class ForecastTRT(CreditMethod):
         return nest(
             **{name: forecaster.state() for name, forecaster in self._forecasters.items()},
             replay=self._replay.state(),
+            tally=self._tally.state() if self.tally else {},
+            noise=self._noise.state() if self.denoise else {},
             units=self._units.values,
             steadiness=self._steadiness.values,
             counts={
@@ -140,6 +160,10 @@ class ForecastTRT(CreditMethod):
         for name, forecaster in self._forecasters.items():
             forecaster.restore(part_of(state, name))
         self._replay.restore(part_of(state, "replay"), self.setting.device)
+        if self.tally:
+            self._tally.restore(part_of(state, "tally"))
+        if self.denoise:
+            self._noise.restore(part_of(state, "noise"))
         self._units.restore(part_of(state, "units"))
         self._steadiness.restore(part_of(state, "steadiness"))
         self._episodes_seen = int(state["counts/episodes_seen"])
@@ -154,6 +178,16 @@ class ForecastTRT(CreditMethod):
             if forecaster.scale > 0 and not (name == "earlier" and is_steady)
         }
 
+    def _may_be_noise(self) -> bool:
+        return self.denoise and bool(self._steadiness) and is_static(self._steadiness)
+
+    def _is_noise(self) -> bool:
+        """Whether the last reward has a known cause, and no model finds one for the others."""
+        if not (self._may_be_noise() and self._noise.finds_nothing):
+            return False
+        final, earlier = self._forecasters.values()
+        return (final.is_proven or bool(self._tally.worth)) and not earlier.is_proven
+
     def _update_statistics(
         self, rows: Tensor, episodes: Episodes, targets: Mapping[str, np.ndarray]
     ) -> None:
@@ -163,15 +197,19 @@ class ForecastTRT(CreditMethod):
         mean_rows = self._units.add(rows, episodes, share)
         units = self._units.current()
         for name, forecaster in self._forecasters.items():
-            forecaster.observe(episodes, targets[name], mean_rows, share, lifetime_share)
+            forecaster.observe(episodes, targets[name], share, lifetime_share)
+            forecaster.link(mean_rows, targets[name][episodes.starts], share)
             forecaster.adapt(*units)
+        if self.tally:
+            self._tally.add(rows, episodes, episodes.rewards[episodes.ends])
+            self._tally.refit(self._replay.latest(EPISODES), self._units.extent)
         pairs = np.flatnonzero(episodes.time + 2 < episodes.per_step(episodes.lengths))
         if len(pairs):
             now, then = episodes.rewards[pairs], episodes.rewards[pairs + 1]
             moments = statistics.pair_moments(now, then)
             self._steadiness.update(share, changes=np.mean(now != then), **moments)
 
-    def _train(self, new_steps: int) -> dict[str, float]:
+    def _train(self, new_steps: float) -> dict[str, float]:
         active, losses = self._active(), []
         for column, name in enumerate(STREAMS):
             if name not in active:
@@ -179,11 +217,14 @@ class ForecastTRT(CreditMethod):
             share = STREAMS[name] / sum(STREAMS[other] for other in active)
             self._steps_owed[column] += self.passes * share * new_steps
             baseline = active[name].baseline_table()
+            is_rest = name == "final" and bool(self._tally.worth)  # of what the tally explains
             batches = self._replay.batches(self.batch_steps, column, self._rng)
             while self._steps_owed[column] >= min(self.batch_steps, self._replay.steps):
                 batch, weights = next(batches)
                 rows, targets = batch[:, : -len(STREAMS)], batch[:, column - len(STREAMS)]
-                losses.append(active[name].train(rows, targets, weights, baseline))
+                if is_rest:
+                    targets = targets - torch.as_tensor(self._tally.explained(rows)).to(targets)
+                losses.append(active[name].train(rows, targets, weights, baseline, is_rest))
                 self._steps_owed[column] -= len(batch)
         return {"loss": torch.stack(losses).mean().item()} if losses else {}
 
@@ -196,11 +237,12 @@ class ForecastTRT(CreditMethod):
         last_rows = first_rows + pieces.lengths
         offsets = np.array([carry.time for carry in carries]) - first_rows
         time = np.arange(last_rows[-1] + 1) + np.repeat(offsets, pieces.lengths + 1)
-        forecasts, memories = np.zeros(len(time)), {}
+        forecasts, memories, counts = np.zeros(len(time)), {}, [c.counts for c in carries]
         if active := self._active():
             rows = scoring_rows(self.setting, pieces, time)
             is_first = torch.zeros(len(rows), dtype=torch.bool, device=rows.device)
             is_first[first_rows] = True
+            forecasts, counts = self._tally.levels(rows, first_rows, counts)
         for name, forecaster in active.items():
             resumed = {
                 r: c.memories[name]
@@ -215,7 +257,9 @@ class ForecastTRT(CreditMethod):
         forecasts[first_rows] = np.where(np.isnan(promised), forecasts[first_rows], promised)
         forecasts[last_rows[pieces.finished]] = 0
         new_carries = [
-            Carry(time[row], forecasts[row], {name: memory[b] for name, memory in memories.items()})
+            Carry(
+                time[row], forecasts[row], {name: m[b] for name, m in memories.items()}, counts[b]
+            )
             for b, row in enumerate(last_rows)
         ]
         return np.delete(forecasts, last_rows), np.delete(forecasts, first_rows), new_carries

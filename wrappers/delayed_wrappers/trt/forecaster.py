@@ -15,6 +15,11 @@ from delayed_wrappers.trt.statistics import Averages, ratio
 
 # Loose, because a tight limit would mute the rare batches that hold a large payout.
 MAX_GRAD_NORM = 5.0
+PROOF = 2.5  # standard errors
+# A calm network pays this for every change of its output, and loses this share of its input
+# weights at each step, which clears out what fitted the first few payouts by chance.
+RESTLESSNESS, INPUT_DECAY = 0.02, 0.01
+NEGLIGIBLE = 1e-12
 
 
 class Forecaster:
@@ -52,6 +57,12 @@ class Forecaster:
         slope = ratio(self._skill["agreement"] - doubt, self._skill["boldness"])
         return float(np.clip(2 * slope, 0, 1))  # from a slope of 1/2, it beats the baseline
 
+    @property
+    def is_proven(self) -> bool:
+        """Whether the network agrees with unseen episodes more than chance would have it."""
+        skill = self._skill
+        return bool(skill and skill["agreement"] > PROOF * np.sqrt(skill["agreement_noise"]))
+
     def baseline(self, time: np.ndarray) -> np.ndarray:
         means = ratio(self._targets["total_by_time"], self._targets["count_by_time"])
         return means[np.minimum(time, len(means) - 1)]
@@ -76,14 +87,9 @@ class Forecaster:
         return np.add.reduceat(truth**2, episodes.starts) / episodes.lengths
 
     def observe(
-        self,
-        episodes: Episodes,
-        targets: np.ndarray,
-        mean_rows: np.ndarray,
-        share: float,
-        lifetime_share: float,
+        self, episodes: Episodes, targets: np.ndarray, share: float, lifetime_share: float
     ) -> None:
-        """Update the baseline, the scale, and each feature's link with the stream's total."""
+        """Update the baseline and the scale."""
         self._targets.update(
             share,
             total_by_time=np.bincount(episodes.time, targets) / len(episodes),
@@ -93,7 +99,10 @@ class Forecaster:
         is_rounding = errors < 1e-10 * np.mean(targets**2)
         # Over the whole lifetime, because a change of scale changes what the weights mean.
         self._targets.update(lifetime_share, variance=0.0 if is_rounding else errors)
-        self._links.update(share, **statistics.pair_moments(mean_rows, targets[episodes.starts]))
+
+    def link(self, mean_rows: np.ndarray, totals: np.ndarray, share: float) -> None:
+        """Update each feature's correlation with the stream's (B,) totals."""
+        self._links.update(share, **statistics.pair_moments(mean_rows, totals))
 
     def adapt(self, centre: np.ndarray, spread: np.ndarray, length: float) -> None:
         """Tell the network the features' units, and which to favour."""
@@ -101,19 +110,32 @@ class Forecaster:
         # Clocks read the same in every episode: they correlate with nothing, yet say when to act.
         gain[statistics.variance(self._links["x"], self._links["xx"]) == 0] = 1
         gain[self.network.observation_width :] = 1  # the action and the time
-        self.network.centre.copy_(torch.as_tensor(centre))
-        self.network.gain.copy_(torch.as_tensor(ratio(gain, spread)))
-        self.network.length.fill_(length)
+        self.network.set_units(centre, ratio(gain, spread), length)
 
-    def train(self, rows: Tensor, targets: Tensor, weights: Tensor, baseline: Tensor) -> Tensor:
+    def train(
+        self,
+        rows: Tensor,
+        targets: Tensor,
+        weights: Tensor,
+        baseline: Tensor,
+        is_calm: bool = False,
+    ) -> Tensor:
         """One gradient step on whole episodes; `baseline` is by time step. Returns the loss."""
-        time = rows[:, -1].long()
-        outputs, _ = self.network(rows, time == 0)
-        loss = (weights * (outputs - (targets - baseline[time]) / self.scale).square()).mean()
+        surprises = (targets - baseline[rows[:, -1].long()]) / self.scale
+        is_first = rows[:, -1] == 0
+        outputs, _ = self.network(rows, is_first)
+        loss = (weights * (outputs - surprises).square()).mean()
+        if is_calm:
+            changes = weights[1:] * (outputs.diff() * ~is_first[1:]).abs()
+            loss = loss + RESTLESSNESS * changes.sum() / is_first.sum()
         self._optimizer.zero_grad()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(self.network.parameters(), MAX_GRAD_NORM, foreach=True)
         self._optimizer.step()
+        if is_calm:
+            # A weight with no gradient would turn subnormal, on which a CPU is many times slower.
+            weight = self.network.embed.weight.data
+            weight.copy_(torch.nn.functional.hardshrink(weight * (1 - INPUT_DECAY), NEGLIGIBLE))
         return loss.detach()
 
     def baseline_table(self) -> Tensor:

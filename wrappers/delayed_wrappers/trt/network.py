@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -36,6 +37,11 @@ class ForecastNetwork(nn.Module):
         self.register_buffer("gain", torch.zeros(width))
         self.register_buffer("length", torch.ones(()))  # of a typical episode
         self.register_buffer("timescales", torch.linspace(1.1, 0.2, slots))
+
+    def set_units(self, centre: np.ndarray, gain: np.ndarray, length: float) -> None:
+        self.centre.copy_(torch.as_tensor(centre))
+        self.gain.copy_(torch.as_tensor(gain))
+        self.length.fill_(length)
 
     def forward(
         self, rows: Tensor, is_first: Tensor, carried: Mapping[int, Tensor] | None = None

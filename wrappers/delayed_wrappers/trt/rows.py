@@ -5,7 +5,8 @@ import torch
 from torch import Tensor
 
 from delayed_plugins import Episodes, Setting
-from delayed_wrappers.nets.encoding import encode, encode_steps, encoded_width
+from delayed_wrappers.nets.encoding import check_finite, encode, encode_steps, encoded_width
+from delayed_wrappers.nets.scan import sums_by_episode
 from delayed_wrappers.trt.statistics import Averages, variance
 
 # A feature's spread counts as at least this share of its range, or a rare one would be huge.
@@ -17,10 +18,8 @@ def training_rows(setting: Setting, episodes: Episodes) -> Tensor:
     steps, actions = encode_steps(setting, episodes), encoded_width(setting.action_space)
     seen, done = steps[:, :-actions], steps[:, -actions:].roll(1, 0)
     done[episodes.starts] = 0
-    rows = torch.cat([seen, done, torch.as_tensor(episodes.time).to(seen)[:, None]], 1)
-    if not rows.ravel().dot(rows.ravel()).isfinite():
-        raise ValueError("An observation or action is NaN, infinite or too large to square.")
-    return rows
+    time = torch.as_tensor(episodes.time).to(seen)
+    return check_finite(torch.cat([seen, done, time[:, None]], 1))
 
 
 def scoring_rows(setting: Setting, pieces: Episodes, time: np.ndarray) -> Tensor:
@@ -41,8 +40,7 @@ class RowUnits(Averages):
 
     def add(self, rows: Tensor, episodes: Episodes, share: float) -> np.ndarray:
         """Take in whole episodes' rows, and return (B, width): each episode's mean row."""
-        owners = torch.as_tensor(episodes.per_step(np.arange(len(episodes))), device=rows.device)
-        sums = rows.new_zeros(len(episodes), rows.shape[1]).index_add_(0, owners, rows)
+        sums = sums_by_episode(rows, episodes)
         summary = torch.cat([torch.stack([rows.amin(0), rows.amax(0), rows.square().sum(0)]), sums])
         low, high, squares, *totals = summary.cpu().numpy().astype(np.float64)
         self.values["low"] = np.minimum(low, self.values.get("low", low))
@@ -51,9 +49,13 @@ class RowUnits(Averages):
         self.update(share, sum=np.mean(totals, 0), squares=squares / len(episodes), length=length)
         return np.array(totals) / episodes.lengths[:, None]
 
+    @property
+    def extent(self) -> np.ndarray:
+        return self["high"] - self["low"]
+
     def current(self) -> tuple[np.ndarray, np.ndarray, float]:
         """Each column's centre and spread, and an episode's mean length."""
-        length, extent = self["length"], self["high"] - self["low"]
+        length, extent = self["length"], self.extent
         centre = self["sum"] / length
         # No variance exceeds this bound; a float32 estimate far from zero can.
         spread = np.minimum(variance(centre, self["squares"] / length), extent**2 / 4)

@@ -71,3 +71,28 @@ def relevance(correlations: np.ndarray) -> np.ndarray:
     strength = np.abs(correlations) ** POWER
     floor = min(1.0, np.sqrt(BACKGROUND_VARIANCE / len(strength)))
     return floor + TOP_GAIN * ratio(strength, np.full_like(strength, strength.max()))
+
+
+def forward_selection(x: np.ndarray, y: np.ndarray, limit: int, rivals: int = 0) -> list[int]:
+    """The columns of (n, D) x that explain (n,) y, each adding most to those before it.
+
+    It stops at a correlation that the best of D unrelated columns would reach by chance, or
+    the best of `rivals`, if these columns were picked from so many.
+
+    >>> x = np.random.default_rng(0).normal(size=(50, 20))
+    >>> forward_selection(x, 9 * x[:, 7] - x[:, 2], limit=4)
+    [7, 2]
+    """
+    x, y = x - x.mean(0, np.float64), y - y.mean(dtype=np.float64)
+    whole_x, whole_y, chosen = np.square(x).sum(0), y @ y, list[int]()
+    chance = np.sqrt(2 * np.log(2 * max(x.shape[1], rivals)) / len(y))
+    while len(chosen) < limit and y @ y > 1e-10 * whole_y:
+        left = np.square(x).sum(0)
+        left[left < 1e-3 * whole_x] = 0  # a copy of a chosen column has only rounding left
+        strength = ratio(np.abs(y @ x), np.sqrt(left * (y @ y)))
+        if strength[best := int(strength.argmax())] < chance:
+            break
+        chosen.append(best)
+        direction = x[:, best] / np.sqrt(left[best])
+        x, y = x - np.outer(direction, direction @ x), y - direction * (direction @ y)
+    return chosen

@@ -1,0 +1,1 @@
+"""The credit-method contract as checks, for the authors of plugins."""

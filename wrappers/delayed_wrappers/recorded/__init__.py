@@ -1,0 +1,1 @@
+"""Credit for recorded episodes, with no agent."""
