@@ -20,7 +20,8 @@ LEARNERS = ("COMA", "QMIX", "SQDDPG", "PPO + STAS")
 
 
 def played(agent, seed: int, length: int = 25) -> Episodes:
-    return episodes_of(list(islice(steps(agent, seed, deterministic=False), length)))
+    taken = list(islice(steps(agent, seed, deterministic=False), length))
+    return episodes_of(taken, range(len(taken[0].dones)))
 
 
 def random_player(envs, seed: int) -> SimpleNamespace:

@@ -90,14 +90,17 @@ def sweep(
         print(*_closing_lines(driver, stop.is_set()), sep="\n")
         if report and not stop.is_set():
             make_report((out,))
+            if sweep == "leaderboard":
+                make_report((out,), leaderboard=True)
     return 130 if stop.is_set() else 1 if driver.tally.failed else 0
 
 
 def make_report(
-    folders: Annotated[tuple[Path, ...], arg(metavar="DIR ...")],
+    folders: Annotated[tuple[Path, ...], arg(metavar="DIR ...")] = (),
     /,
     out: Path | None = None,
     solved: OptionalNumber = None,
+    leaderboard: bool = False,
 ) -> None:
     """Compare all the runs under some folders: a table, CSV, Markdown and plots.
 
@@ -105,14 +108,23 @@ def make_report(
         folders: Sweeps, runs, or folders that hold them.
         out: Where to write. By default DIR/report for one folder, and ./report for several.
         solved: Judge the runs by this score, in place of their own thresholds.
+        leaderboard: Rank the runs, if any, beside the shipped results of the sweep leaderboard.
     """
-    from delayed_baselines.reports.writing import REPORT, write_report
-
-    if not folders:
+    if leaderboard and solved is not None:
+        raise UsageError("The leaderboard's thresholds are fixed. Leave out --solved.")
+    if not (folders or leaderboard):
         raise UsageError("Give at least one folder of runs.")
     out = out or (folders[0] if len(folders) == 1 else Path()) / "report"
     if out.is_file():
         raise UsageError(f"{out} is a file, and a report needs a folder.")
+    if leaderboard:
+        from delayed_baselines.reports.leaderboard.writing import PAGE, write_leaderboard
+
+        write_leaderboard(folders, out)
+        print(f"Wrote {out / PAGE}, with scores, credit accuracy and cost.")
+        return
+    from delayed_baselines.reports.writing import REPORT, write_report
+
     write_report(folders, out, solved)
     print(f"Wrote {out / REPORT}, with CSV files and plots beside it.")
 

@@ -69,6 +69,31 @@ def test_only_new_seeds_and_methods_run_and_changes_are_refused(sweep, tmp_path,
     assert results(tmp_path / "out") == both
 
 
+def test_a_paused_run_goes_on_to_end_as_one_that_never_paused(sweep, tmp_path, capsys):
+    text, run = KEYS + 'steps = 2000\nmethod = "trt"', "KeyGifts-v0/ppo+trt/seed-0"
+    assert sweep(text, "--seeds 1 --no-report") == 0
+    whole = (tmp_path / "out").rename(tmp_path / "whole")
+    for _ in range(2):
+        assert sweep(text, "--seeds 1 --no-report --pause-at 700") == 0
+        assert "Paused: 1." in capsys.readouterr().out
+        result = results(tmp_path / "out")[run]
+        assert (result["status"], result["final"]["frames"]) == ("interrupted", 800)
+        assert result["credit"]["kind"] == "hits"
+    assert sweep(text, "--seeds 1 --no-report") == 0
+    assert curve_of(tmp_path / "out" / run) == curve_of(whole / run)
+
+
+def test_tasks_share_their_tuning_on_a_cheaper_one(sweep, tmp_path):
+    text = """algo = "a2c"\nmethod = "none"\nsteps = 100\nseeds = 1\ntuning_seeds = 1
+        tune.algo_kwargs.gamma = [0.5, 1]
+        [[env]]\nname = "lab:levers"\ngrid.env_kwargs.payoff = [1, 2]
+        tuning_on = { env_kwargs.payoff = 3, steps = 50 }"""
+    assert sweep(text) == 0
+    configs = [read_json(path) for path in (tmp_path / "out").rglob("config.json")]
+    runs = sorted((c["seed"], c["env_kwargs"]["payoff"], c["steps"]) for c in configs)
+    assert runs == [(0, 1, 100), (0, 2, 100), (1000, 3, 50), (1000, 3, 50)]
+
+
 def test_only_picks_groups_by_whole_words(capsys):
     assert cli("sweep smoke --dry-run --only TRT") == 0
     *groups, _ = capsys.readouterr().out.splitlines()

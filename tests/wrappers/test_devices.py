@@ -16,6 +16,9 @@ from toys import AnySpaces, Levers
 METHODS = {
     "default": ("trt", {"batch_steps": 40}),
     "published": ("trt-published", {"threshold": 0.0}),
+    "rrd": ("rrd", {}),
+    "rudder": ("rudder", {}),
+    "synthetic": ("synthetic-returns", {}),
     "stas": ("stas", {"warmup_episodes": 1, "batch_episodes": 4, "pairs": True}),
     "values": ("trt", {"model": "regression", "transport": "values", "threshold": 0.0}),
 }

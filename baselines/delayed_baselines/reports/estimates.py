@@ -44,6 +44,10 @@ def interquartile_mean(values: np.ndarray) -> Estimate:
     return _estimate(from_ranks, np.arange(count)) if count else NO_ESTIMATE
 
 
+def mean(values: np.ndarray) -> Estimate:
+    return _estimate(np.mean, values) if len(values) else NO_ESTIMATE
+
+
 def median_to_solve(costs: np.ndarray) -> Estimate:
     """The median of costs that are infinite for unsolved runs.
 

@@ -28,6 +28,8 @@ class Record:
     labels: Labels
     replies: Scores | None = None
     """Of a finished dialogue run."""
+    credit: Mapping[str, Any] | None = None
+    """What `accuracy.accuracy` gave, if the run was scored."""
 
 
 @dataclass(frozen=True)
@@ -49,15 +51,26 @@ class Group:
 
 def load_groups(roots: Sequence[Path], solved: float | None = None) -> tuple[list[Group], int]:
     """The groups in order, and how many copies of a run were left out."""
+    records = load_records(roots, solved)
+    groups = grouped(records)
+    return groups, len(records) - sum(len(group.runs) for group in groups)
+
+
+def load_records(roots: Sequence[Path], solved: float | None = None) -> list[Record]:
+    """The runs to report on, the latest labelled first."""
     records = [_record(folder, solved) for folder in folders.find_runs(roots)]
     current = [record for record in records if not record.labels.is_superseded]
     records = [record for record in current if not record.labels.is_tuning] or current
     records.sort(key=_labelled_at, reverse=True)  # so that the latest name for a group is used
     if not records:
         raise ValueError(f"There is no run to report in {', '.join(map(str, roots))}.")
+    return records
+
+
+def grouped(records: Sequence[Record]) -> list[Group]:
     by_settings: dict[tuple[Settings, Settings], dict[int, Record]] = defaultdict(dict)
     for record in records:
-        seeds, seed = by_settings[_split(record.config)], record.config.seed
+        seeds, seed = by_settings[split_settings(record.config)], record.config.seed
         seeds[seed] = max(seeds.get(seed, record), record, key=_progress)
     firsts = {key: next(iter(seeds.values())) for key, seeds in by_settings.items()}
     tasks = _distinct({task: first.labels.task for (task, _), first in reversed(firsts.items())})
@@ -69,7 +82,7 @@ def load_groups(roots: Sequence[Path], solved: float | None = None) -> tuple[lis
         Group(tasks[task], learners[task][learner], [seeds[seed] for seed in sorted(seeds)])
         for (task, learner), seeds in by_settings.items()
     ]
-    return _ordered(groups), len(records) - sum(len(group.runs) for group in groups)
+    return _ordered(groups)
 
 
 def read_curve(folder: Path, config: RunConfig, q_column: str | None = None) -> np.ndarray:
@@ -95,7 +108,8 @@ def _record(folder: Path, solved: float | None) -> Record:
         config = replace(config, solved=solved)
     learner = config.algo if config.method == "none" else f"{config.algo} + {config.method}"
     labels = Labels.read(folder.absolute().parent) or Labels(config.env, learner)
-    return Record(folder, config, outcome, labels, folders.read_result(folder).get("replies"))
+    result = folders.read_result(folder)
+    return Record(folder, config, outcome, labels, result.get("replies"), result.get("credit"))
 
 
 def _solved_anew(folder: Path, config: RunConfig, outcome: Outcome, solved: float) -> Outcome:
@@ -119,7 +133,7 @@ def _progress(record: Record) -> tuple[bool, int]:
     return record.outcome.status == "finished", record.outcome.frames
 
 
-def _split(config: RunConfig) -> tuple[Settings, Settings]:
+def split_settings(config: RunConfig) -> tuple[Settings, Settings]:
     """The task's settings and the learner's, without the seed."""
     items = sorted(item for item in config.settings().items() if item[0] != ("seed",))
     of_task = tuple(item for item in items if item[0][0] in TASK_FIELDS)

@@ -53,6 +53,12 @@ def column(group: Group, name: str) -> np.ndarray:
     return np.array([getattr(run.outcome, name) for run in group.runs], float)
 
 
+def accuracy_of(group: Group) -> Estimate:
+    """A plain mean, so that a seed whose credit is wrong still shows."""
+    values = np.array([run.credit["value"] for run in group.runs if run.credit])
+    return estimates.mean(values)
+
+
 def best_plain(group: Group, rivals: list[Group]) -> Group | None:
     """The best of the same learner with no method, unless that is `group`."""
     plain = [g for g in rivals if (g.config.algo, g.config.method) == (group.config.algo, "none")]
@@ -80,23 +86,23 @@ def _summary(group: Group, baseline: Group | None, horizon: float) -> Summary:
             higher_score = _chance(group, baseline, by_frames=False)
     end = min(horizon, config.steps) if config.until_solved else column(group, "frames").max()
     recorded = (name for name in Q_COLUMNS if not np.isnan(column(group, name)).all())
-    values = {name: _typical(column(group, name)) for name in recorded}
+    values = {name: typical(column(group, name)) for name in recorded}
     return Summary(
         group,
-        _typical(scores),
+        typical(scores),
         frames,
         seconds,
         baseline,
         improvement,
         higher_score,
         *_curve(group, end),
-        _typical(column(group, "seconds")),
+        typical(column(group, "seconds")),
         values,
         {name: _curve(group, end, name) for name in values},
     )
 
 
-def _typical(values: np.ndarray) -> Estimate:
+def typical(values: np.ndarray) -> Estimate:
     return estimates.interquartile_mean(values[~np.isnan(values)])
 
 

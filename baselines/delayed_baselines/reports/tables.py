@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict
@@ -14,16 +13,18 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from delayed_baselines.accuracy import MEANINGS
 from delayed_baselines.config import Q_COLUMNS
 from delayed_baselines.folders import text_cell, write_csv
 from delayed_baselines.reports import replies
+from delayed_baselines.reports.cells import count, escaped, figure, interval, markdown_table
 from delayed_baselines.reports.estimates import NO_ESTIMATE, Estimate
 from delayed_baselines.reports.loading import Record
-from delayed_baselines.reports.summaries import Summary
+from delayed_baselines.reports.summaries import Summary, accuracy_of
 
 ADVISED_SEEDS = 5
 KEY = (
-    "Score is the interquartile mean of the runs' last 100 episodes. Frames and seconds are "
+    "Score is the interquartile mean of the runs' last episodes. Frames and seconds are "
     "medians of the time to solve, in which an unsolved run counts as never. P(better) is the "
     "chance that a run solves sooner than one of the best plain learner with its algo, or else "
     "ends with a higher score. Brackets hold 95% bootstrap intervals."
@@ -68,6 +69,8 @@ def notes(summaries: Sequence[Summary], copies: int) -> list[str]:
         ),
         replies.KEY: any(run.replies for run in runs),
     }
+    kinds = {run.credit["kind"] for run in runs if run.credit}
+    found |= {f"Credit accuracy is {text}.": kind in kinds for kind, text in MEANINGS.items()}
     return [note for note, applies in found.items() if applies]
 
 
@@ -95,10 +98,9 @@ def _console() -> Console:
 
 
 def markdown(summaries: Sequence[Summary], remarks: Iterable[str], images: Iterable[str]) -> str:
-    lines = ["# Report", "", KEY, "", *(f"- {_escaped(remark)}" for remark in remarks)]
-    for title, header, rows in _tables(summaries):
-        cells = [header, ["---"] * len(header), *([_escaped(r[0]), *r[1:]] for r in rows)]
-        lines += ["", f"## {_escaped(title)}", "", *(f"| {' | '.join(row)} |" for row in cells)]
+    lines = ["# Report", "", KEY, "", *(f"- {escaped(remark)}" for remark in remarks)]
+    for table in _tables(summaries):
+        lines += markdown_table(*table)
     lines += (f"\n![{Path(name).stem}]({name})" for name in images)
     return "\n".join(lines) + "\n"
 
@@ -121,7 +123,8 @@ def _tables(summaries: Sequence[Summary]) -> Iterator[tuple[str, list[str], list
         baselines = {s.baseline.learner for s in rivals if s.baseline}
         # Runs that stop when solved differ in length, so their last values compare nothing.
         shows_values = any(s.q_values and not s.group.config.until_solved for s in rivals)
-        rows = [_row(s, s.group.learner in baselines, shows_values) for s in rivals]
+        shows_credit = any(run.credit for s in rivals for run in s.group.runs)
+        rows = [_row(s, s.group.learner in baselines, shows_values, shows_credit) for s in rivals]
         goal = "" if config.solved is None else f", solved at {config.solved:g}"
         yield f"{task} ({config.score}{goal})", list(rows[0]), [list(r.values()) for r in rows]
         scored = {s.group.learner: [r.replies for r in s.group.runs if r.replies] for s in rivals}
@@ -129,46 +132,27 @@ def _tables(summaries: Sequence[Summary]) -> Iterator[tuple[str, list[str], list
             yield f"{task} (greedy replies)", *replies.table(scored.items())
 
 
-def _row(summary: Summary, is_baseline: bool, shows_values: bool) -> dict[str, str]:
+def _row(
+    summary: Summary, is_baseline: bool, shows_values: bool, shows_credit: bool
+) -> dict[str, str]:
     group = summary.group
     labels, statuses = group.runs[0].labels, group.statuses
     tuned = f" (tuned to {labels.tuned})" if labels.tuned and not labels.is_tuning else ""
-    troubles = (f", {count} {status}" for status, count in statuses.items() if status != "finished")
+    troubles = (f", {runs} {status}" for status, runs in statuses.items() if status != "finished")
     row = {"Learner": group.learner + tuned, "Runs": f"{len(group.runs)}{''.join(troubles)}"}
-    row["Score"] = _interval(summary.score, _figure)
+    row["Score"] = interval(summary.score, figure)
     if group.config.solved is not None:
         row["Solved"] = str(summary.solved)
-        row["Frames"] = _interval(summary.frames_to_solve, _count)
-        row["Seconds"] = _interval(summary.seconds_to_solve, _count)
+        row["Frames"] = interval(summary.frames_to_solve, count)
+        row["Seconds"] = interval(summary.seconds_to_solve, count)
     if shows_values:
         for name, title in Q_COLUMNS.items():
-            row[title] = _interval(summary.q_values.get(name, NO_ESTIMATE), _figure)
-        row["Training seconds"] = _interval(summary.seconds, _count)
-    chance = _interval(summary.improvement, "{:.2f}".format)
+            row[title] = interval(summary.q_values.get(name, NO_ESTIMATE), figure)
+        row["Training seconds"] = interval(summary.seconds, count)
+    if shows_credit:
+        row["Credit accuracy"] = interval(accuracy_of(group), "{:.2f}".format)
+    chance = interval(summary.improvement, "{:.2f}".format)
     return row | {"P(better)": "best plain" if is_baseline else chance}
-
-
-def _interval(estimate: Estimate, text: Callable[[float], str]) -> str:
-    if math.isnan(estimate.value):
-        return ""
-    if math.isnan(estimate.low) or estimate.low == math.inf:
-        return text(estimate.value)
-    return f"{text(estimate.value)} [{text(estimate.low)}, {text(estimate.high)}]"
-
-
-def _figure(value: float) -> str:
-    return f"{value:.0f}" if abs(value) >= 100 else f"{value:.3g}"
-
-
-def _count(value: float) -> str:
-    """
-    >>> [_count(value) for value in (8.34, 227_200, 1_923_000, math.inf)]
-    ['8.34', '227k', '1.92M', 'never']
-    """
-    if value == math.inf:
-        return "never"
-    unit, suffix = (1e6, "M") if value >= 1e6 else (1e3, "k") if value >= 1e3 else (1, "")
-    return _figure(value / unit) + suffix
 
 
 def _summary_rows(summary: Summary) -> Iterator[dict[str, Any]]:
@@ -183,12 +167,14 @@ def _summary_rows(summary: Summary) -> Iterator[dict[str, Any]]:
     row |= {"baseline": summary.baseline.learner if summary.baseline else None}
     for name, estimate in {"seconds": summary.seconds, **summary.q_values}.items():
         row |= _bounds(name, estimate)
-    yield row
+    is_scored = any(run.credit for run in group.runs)
+    yield row | (_bounds("credit_accuracy", accuracy_of(group)) if is_scored else {})
 
 
 def _run_rows(summary: Summary) -> Iterator[dict[str, Any]]:
     for run in summary.group.runs:
         row = {"seed": run.config.seed, **asdict(run.outcome), "folder": str(run.folder)}
+        row |= {"credit_accuracy": run.credit["value"]} if run.credit else {}
         values = {name: row.pop(name) for name in Q_COLUMNS}
         yield row | (values if summary.q_values else {}) | replies.columns(run.replies or {})
 
@@ -211,12 +197,3 @@ def _cells(row: dict[str, Any]) -> dict[str, Any]:
         return None if value != value else value
 
     return {name: cell(value) for name, value in row.items()}
-
-
-def _escaped(text: str) -> str:
-    """
-    >>> print(_escaped("a|b <i> gae_lambda=[1] _x_"))
-    a\\|b \\<i\\> gae_lambda=\\[1\\] \\_x\\_
-    """
-    inert = r"(?<![^\W_])_|_(?![^\W_])|[\\`*\[\]<>|&$~#]"  # _ within a word is plain already
-    return re.sub(inert, r"\\\g<0>", " ".join(text.split()))

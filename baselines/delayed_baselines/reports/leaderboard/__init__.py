@@ -1,0 +1,1 @@
+"""The leaderboard: the results that ship, and a page that ranks new runs beside them."""
