@@ -3,12 +3,13 @@
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
-from typing import Any, Self
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
 
 from delayed_plugins import check_range
 
-FORMAT = 4  # format 3 has no `window`, format 2 no `independent` either, and 1 no `wrappers`
+# Format 3 has no `window` and a forecast-only TRT, 2 no `independent` either, and 1 no `wrappers`.
+FORMAT = 4
 # The fields that say what is to be learned. Runs can be compared if they agree on these.
 TASK_FIELDS = ("env", "env_kwargs", "wrappers", "delay_reward", "score", "solved", "window")
 # What an off-policy run records of its values, and their titles.
@@ -67,16 +68,27 @@ class RunConfig:
         return json.dumps({"format": FORMAT} | asdict(self), indent=2) + "\n"
 
     @classmethod
-    def from_json(cls, text: str | bytes) -> Self:
+    def from_json(cls, text: str | bytes) -> "RunConfig":
         fields = json.loads(text)
         version = fields.pop("format", None)
         if version not in range(1, FORMAT + 1):
             raise ValueError(f"it is in format {version}, and this release reads up to {FORMAT}")
-        return cls(**fields)
+        config = cls(**fields)
+        return _from_format_3(config) if version < 4 else config
 
     def settings(self) -> dict[Key, str]:
         """What the run's result depends on, as comparable text. A run may change its device."""
         return {key: as_text(v) for key, v in flatten(vars(self)).items() if key != ("device",)}
+
+
+def _from_format_3(config: RunConfig) -> RunConfig:
+    """Say what the run's TRT was, so that it is never taken for a seed of today's."""
+    is_stack, options = "+" in config.method, config.method_kwargs
+    own = options.get("trt", {}) if is_stack else options
+    if config.method.split("+")[0] != "trt" or own.get("model", "forecast") != "forecast":
+        return config
+    own = own | {"tally": False, "denoise": False}
+    return replace(config, method_kwargs=options | {"trt": own} if is_stack else own)
 
 
 def flatten(tree: Mapping[str, Any]) -> dict[Key, Any]:

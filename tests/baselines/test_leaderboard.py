@@ -44,12 +44,12 @@ def test_a_new_method_is_tuned_as_the_others_and_skips_the_plain_references():
     assert {c.choices["method"] for arm in mine for c in arm} == {"stas"} and len(mine) == 8
 
 
-def write_runs(out, task, learner, endings):
+def write_runs(out, task, learner, endings, **settings):
     """Each ending is a run's status, its frames, and whether it solved the task then."""
     like = next(group for group in leaderboard_groups() if group.task == task)
     for seed, (status, frames, is_solved) in enumerate(endings):
         final = {"frames": frames, "seconds": 1.0, "episodes": 100, like.config.score: 0}
-        config = replace(like.config, method="mine", seed=seed)
+        config = replace(like.config, method="mine", seed=seed, **settings)
         with folders.claim(config, out / task / f"seed-{seed}", resume=False) as folder:
             result = {"status": status, "final": final, "solved_at": final if is_solved else None}
             folders.write_json(folder / "result.json", result)
@@ -66,6 +66,23 @@ def test_a_new_method_is_ranked_and_open_runs_are_neither_solved_nor_unsolved(tm
     assert "On sealed, delay=50, <mine> leads" in capsys.readouterr().out
     row = r". \<mine\> | 35% to 75% | 5/5: 1k | 2/5, 3 open: >300k [1k, >300k] | 0/5: never | not run |"
     assert row in (tmp_path / "report/leaderboard.md").read_text("utf-8")
+
+
+def test_runs_with_another_seed_budget_or_learner_displace_nothing(tmp_path, capsys):
+    task, quick = "sealed, delay=50", [("finished", 1000, True)]
+    write_runs(tmp_path / "a", task, "PPO + trt", quick, steps=1000)
+    write_runs(tmp_path / "b", task, "DQN + trt", quick, algo="dqn")
+    assert cli(f"report {tmp_path} --leaderboard") == 0
+    assert "Left out: 2," in capsys.readouterr().out
+    assert (tmp_path / "report/leaderboard.md").read_text("utf-8") == PAGE.read_text("utf-8")
+    write_runs(tmp_path / "c", task, "PPO + mine", quick * 6)
+    assert cli(f"report {tmp_path} --leaderboard") == 0
+    assert "/6" not in (tmp_path / "report/leaderboard.md").read_text("utf-8")
+
+
+def test_a_short_trial_cuts_the_tuning_short_too():
+    arms = plan(read_sweep("leaderboard", None, steps=1000))
+    assert {each.trial.choices["steps"] for arm in arms for each in arm} == {1000}
 
 
 def test_a_strangers_file_is_not_replaced(tmp_path, capsys):

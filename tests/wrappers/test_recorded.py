@@ -80,3 +80,14 @@ def test_it_needs_no_learner():
     assert (
         run_python(code + "print({'stable_baselines3', 'torch'} & set(sys.modules))") == "set()\n"
     )
+
+
+def test_a_choice_that_the_fit_never_saw_is_refused():
+    method = fit_method("rrd", recorded_episodes(STEPS, [STEPS] * 2, [8.0, 3.0]), passes=0.01)
+    with pytest.raises(ValueError, match="outside MultiDiscrete"):
+        method.credit(recorded_episodes([[0, 1]], [[[2, 0], [0, 0]]], [1.0]))
+
+
+def test_moving_nothing_warns():
+    with pytest.warns(UserWarning, match="no reward to move"):
+        assign_credit("uniform", STEPS, STEPS, [[1, 1], [2, 2]])

@@ -86,3 +86,56 @@ def test_noisy_rewards_stay_if_the_action_has_a_part_in_them():
 
 def test_noisy_rewards_stay_if_the_last_one_is_noise_too():
     assert denoised(env=Levers(noise=3.0, lengths=(20, 20), tail=5)) > 0.95
+
+
+def test_noisy_rewards_stay_if_a_much_earlier_action_has_a_part_in_them():
+    def pays_late(e):
+        early = np.roll(e.actions, 14) * ((e.time >= 14) & (e.time < 19))
+        return replace(e, rewards=e.rewards + 4 * early)
+
+    assert denoised(pays_late, learning_rate=1e-6) > 0.95  # so no network finds it
+
+
+def test_a_copy_restored_while_denoising_goes_on_alike():
+    env = Levers(noise=3.0, lengths=(20, 20))
+    setting = Setting(env.observation_space, env.action_space, seed=0)
+    method, copy = ForecastTRT(setting, passes=2), ForecastTRT(setting, passes=2)
+    for seed in range(11):
+        method.fit(random_episodes(env, 100, seed))
+    copy.restore(method.state())
+    episodes = random_episodes(env, 100, 11)
+    assert method.fit(episodes)["denoising"] == copy.fit(episodes)["denoising"] == 1
+    assert np.array_equal(method.credit(episodes), copy.credit(episodes))
+    with pytest.raises(ValueError, match="tally cannot be switched"):
+        ForecastTRT(setting, tally=False).restore(method.state())
+
+
+def switched_on(is_on, payouts):
+    seen = np.zeros((len(is_on), 11, 6))
+    seen[:, 3:, 0] = is_on[:, None]
+    return recorded_episodes(seen, np.zeros((len(is_on), 10), int), payouts)
+
+
+@pytest.mark.parametrize(("successes", "events"), [(1, 0), (2, 0), (3, 1)])
+def test_an_event_needs_three_episodes_to_show_it(successes, events):
+    is_on = np.arange(200) < successes
+    assert trt().fit(switched_on(is_on, 10.0 * is_on))["events"] == events
+
+
+def test_one_miss_among_noisy_payouts_does_not_end_a_habit():
+    method, half, nearly_all = trt(), np.arange(256) % 2 == 0, np.arange(256) > 0
+    method.fit(switched_on(half, 15.0 * half))
+    noisy = switched_on(nearly_all, 15 * nearly_all + np.random.default_rng(0).normal(0, 8, 256))
+    method.fit(noisy)
+    assert method.credit(noisy[1])[2] == pytest.approx(15, abs=1)
+
+
+def test_any_part_of_an_action_can_undo_an_event():
+    def in_second_part(e):
+        return replace(e, actions=np.stack([e.time % 2, e.actions], 1))
+
+    method = ForecastTRT(Setting(spaces.Box(0, 1, (6,)), spaces.MultiDiscrete([2, 3]), seed=0))
+    method.fit(episodes := in_second_part(keys(48, 0)))
+    held = episodes.pad(episodes.observations)[:, :10, 0]
+    credit = episodes.pad(method.credit(episodes))
+    np.testing.assert_allclose(credit[:, :9], 15 * np.diff(held), atol=1e-3)

@@ -149,6 +149,8 @@ def _arms(env: Entry, algo: Entry, method: Entry, layer: Layer, limit: int) -> I
     if method.name == "none":
         learner = algo.label if method.label == "none" else f"{algo.label}, {method.label}"
     cheaper, trials = _point(_of_kind(env.tuning_on, "fixed"), 0), dict[str, Candidate]()
+    if ("steps",) in cheaper.keys() & fixed.keys():  # --steps may have cut the runs shorter still
+        cheaper["steps",] = min(cheaper["steps",], fixed["steps",])
     for key in cheaper.keys() & candidates[0].keys():
         raise ValueError(f"{'.'.join(key)} is in tune, and is also set in tuning_on. Keep one.")
 

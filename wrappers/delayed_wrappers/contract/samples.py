@@ -22,7 +22,8 @@ SPACES: list[tuple[spaces.Space, spaces.Space]] = [
 def sample_episodes(setting: Setting, count: int, seed: int) -> Episodes:
     """Finished episodes of 1 to `MAX_STEPS` steps, which pay at the end for their first action.
 
-    Some other steps pay a little. There is something to learn, so that credit is not trivial.
+    Only after a good one does the observation change. Some other steps pay a little. There is
+    something to learn, so that credit is not trivial.
     """
     rng = np.random.default_rng(seed)
     lengths = np.array([1, MAX_STEPS, *rng.integers(2, MAX_STEPS, count - 2)])
@@ -38,11 +39,12 @@ def sample_episodes(setting: Setting, count: int, seed: int) -> Episodes:
     actions, seen = draw(setting.action_space, steps), setting.observation_space
     first = actions.reshape(steps, -1)[ends - lengths + 1, 0]
     rewards = (rng.random(steps) < 0.1) * rng.normal(size=steps)
-    rewards[ends] = 10 * (first > first.mean()) - 2
+    is_good = first > first.mean()
+    rewards[ends] = 10 * is_good - 2
+    rows = np.where(np.repeat(is_good, lengths), np.arange(steps), np.repeat(ends, lengths))
+    observations = map_observations(itemgetter(rows), draw(seen, steps))
     is_cut = rng.random(count) < 0.25
-    return Episodes(
-        draw(seen, steps), actions, rewards, lengths, draw(seen, count), ~is_cut, is_cut
-    )
+    return Episodes(observations, actions, rewards, lengths, draw(seen, count), ~is_cut, is_cut)
 
 
 def piece(episode: Episodes, start: int, stop: int) -> Episodes:

@@ -35,6 +35,12 @@ def encode(space: spaces.Space, batch: Any, device: str) -> Tensor:
         return torch.einsum("npw,pw->nw", words[values.long()], places)
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+        choices = np.reshape(batch, (len(values), -1)) - np.ravel(space.start)
+        if ((choices < 0) | (choices >= sizes)).any():
+            raise ValueError(
+                f"An observation or action is outside {space}. For recorded episodes, give "
+                "fit_method an observation_space and action_space that hold every value."
+            )
         offsets = torch.as_tensor(np.cumsum(sizes) - sizes - np.ravel(space.start), device=device)
         columns = values.reshape(len(values), -1).long() + offsets
         return torch.zeros(len(values), int(sizes.sum()), device=device).scatter_(1, columns, 1.0)

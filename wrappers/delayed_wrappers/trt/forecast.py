@@ -157,12 +157,14 @@ class ForecastTRT(CreditMethod):
         )
 
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
+        if self.tally != ("tally/events" in state):
+            raise ValueError("A trained model's tally cannot be switched: its network has adapted.")
         for name, forecaster in self._forecasters.items():
             forecaster.restore(part_of(state, name))
         self._replay.restore(part_of(state, "replay"), self.setting.device)
         if self.tally:
             self._tally.restore(part_of(state, "tally"))
-        if self.denoise:
+        if self.denoise and "noise/seen/counts" in state:
             self._noise.restore(part_of(state, "noise"))
         self._units.restore(part_of(state, "units"))
         self._steadiness.restore(part_of(state, "steadiness"))
@@ -186,7 +188,8 @@ class ForecastTRT(CreditMethod):
         if not (self._may_be_noise() and self._noise.finds_nothing):
             return False
         final, earlier = self._forecasters.values()
-        return (final.is_proven or bool(self._tally.worth)) and not earlier.is_proven
+        has_cause = earlier.is_proven or earlier.is_linked(len(self._replay))
+        return (final.is_proven or bool(self._tally.worth)) and not has_cause
 
     def _update_statistics(
         self, rows: Tensor, episodes: Episodes, targets: Mapping[str, np.ndarray]

@@ -16,6 +16,7 @@ from delayed_wrappers.trt.statistics import Averages, ratio
 # Loose, because a tight limit would mute the rare batches that hold a large payout.
 MAX_GRAD_NORM = 5.0
 PROOF = 2.5  # standard errors
+LINK_ODDS = 10  # against a link by chance, at the least
 # A calm network pays this for every change of its output, and loses this share of its input
 # weights at each step, which clears out what fitted the first few payouts by chance.
 RESTLESSNESS, INPUT_DECAY = 0.02, 0.01
@@ -103,6 +104,11 @@ class Forecaster:
     def link(self, mean_rows: np.ndarray, totals: np.ndarray, share: float) -> None:
         """Update each feature's correlation with the stream's (B,) totals."""
         self._links.update(share, **statistics.pair_moments(mean_rows, totals))
+
+    def is_linked(self, episodes: int) -> bool:
+        """Whether some feature goes with the totals of so many episodes, at any lag."""
+        links = np.abs(statistics.correlation(self._links))
+        return bool(links.max() > statistics.chance_correlation(LINK_ODDS * len(links), episodes))
 
     def adapt(self, centre: np.ndarray, spread: np.ndarray, length: float) -> None:
         """Tell the network the features' units, and which to favour."""

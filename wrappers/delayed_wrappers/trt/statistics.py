@@ -7,6 +7,7 @@ import numpy as np
 # The summed variance left to the features that show no link with the payout.
 BACKGROUND_VARIANCE = 0.6
 TOP_GAIN, POWER = 3.0, 3
+MIN_WITNESSES = 2.5  # (sum of x y)^2 / sum of (x y)^2 is k, where k rows agree equally
 
 
 class Averages:
@@ -73,11 +74,17 @@ def relevance(correlations: np.ndarray) -> np.ndarray:
     return floor + TOP_GAIN * ratio(strength, np.full_like(strength, strength.max()))
 
 
+def chance_correlation(columns: int, rows: int) -> float:
+    """About the largest correlation that any of so many unrelated columns shows."""
+    return float(np.sqrt(2 * np.log(2 * columns) / rows))
+
+
 def forward_selection(x: np.ndarray, y: np.ndarray, limit: int, rivals: int = 0) -> list[int]:
     """The columns of (n, D) x that explain (n,) y, each adding most to those before it.
 
     It stops at a correlation that the best of D unrelated columns would reach by chance, or
-    the best of `rivals`, if these columns were picked from so many.
+    the best of `rivals`, if these columns were picked from so many. A correlation that rests
+    on one or two rows does not count, since rare things often coincide.
 
     >>> x = np.random.default_rng(0).normal(size=(50, 20))
     >>> forward_selection(x, 9 * x[:, 7] - x[:, 2], limit=4)
@@ -85,11 +92,13 @@ def forward_selection(x: np.ndarray, y: np.ndarray, limit: int, rivals: int = 0)
     """
     x, y = x - x.mean(0, np.float64), y - y.mean(dtype=np.float64)
     whole_x, whole_y, chosen = np.square(x).sum(0), y @ y, list[int]()
-    chance = np.sqrt(2 * np.log(2 * max(x.shape[1], rivals)) / len(y))
+    chance = chance_correlation(max(x.shape[1], rivals), len(y))
     while len(chosen) < limit and y @ y > 1e-10 * whole_y:
         left = np.square(x).sum(0)
         left[left < 1e-3 * whole_x] = 0  # a copy of a chosen column has only rounding left
-        strength = ratio(np.abs(y @ x), np.sqrt(left * (y @ y)))
+        agreement = np.abs(y @ x)
+        strength = ratio(agreement, np.sqrt(left * (y @ y)))
+        strength[agreement**2 < MIN_WITNESSES * (np.square(y) @ np.square(x))] = 0
         if strength[best := int(strength.argmax())] < chance:
             break
         chosen.append(best)

@@ -21,6 +21,7 @@ from delayed_wrappers.trt.statistics import forward_selection
 
 EPISODES, CHOICES, MAX_EVENTS = 256, 4, 8
 REFIT_SHARE = 1 / 32  # of the episodes must be new
+HABIT = 0.95  # the share of episodes from which an event's absence is too rare to learn from
 NEVER, ALWAYS = -1, -2
 
 
@@ -29,8 +30,8 @@ class Event(NamedTuple):
     sign: int
     """1 for a rise and -1 for a fall."""
     undone_by: int = NEVER
-    """The action under which the opposite change takes it back: a key that is dropped is lost,
-    and one that goes out of sight is not."""
+    """The column of the action that is positive when the opposite change takes it back: a key
+    that is dropped is lost, and one that goes out of sight is not."""
 
 
 Counts = Mapping[Event, float]
@@ -46,13 +47,13 @@ def total_changes(seen: Tensor, episodes: Episodes) -> Tensor:
 
 
 def counted(changes: np.ndarray, actions: np.ndarray, undone_by: np.ndarray) -> np.ndarray:
-    """(R, K) what each row adds to K events' counts, from their `changes` and the (R,) actions.
+    """(R, K) what each row adds to K events' counts, from their `changes` and (R, A) actions.
 
-    >>> changes, actions = np.array([[1, -1, 1, -1]] * 3).T, np.array([3, 4, 3, 0])
+    >>> changes, actions = np.array([[1, -1, 1, -1]] * 3).T, np.eye(5)[[3, 4, 3, 0]]
     >>> counted(changes, actions, np.array([NEVER, 4, ALWAYS])).sum(0)
     array([2, 1, 0])
     """
-    is_undone = (actions[:, None] == undone_by) | (undone_by == ALWAYS)
+    is_undone = np.where(undone_by < 0, undone_by == ALWAYS, actions[:, undone_by.clip(0)] > 0)
     return changes * ((changes > 0) | is_undone)
 
 
@@ -91,9 +92,14 @@ class Tally:
         chosen = forward_selection(shares, payouts, CHOICES, rivals=changed.shape[1])
         centred = shares[:, chosen] - shares[:, chosen].mean(0)
         worth = np.linalg.lstsq(centred, payouts - payouts.mean())[0]
-        # Once an agent always takes the key, nothing shows what it is worth, so that stays.
-        habits = {e: w for e, w in self.worth.items() if shares[:, events.index(e)].min() == 1}
         fitted = {events[index]: float(w) for index, w in zip(chosen, worth, strict=True)}
+        # Once an agent all but always takes the key, little shows what it is worth, so that stays.
+        habits = {
+            event: kept
+            for event, kept in self.worth.items()
+            if shares[:, events.index(event)].mean() >= HABIT
+            and not any(event[:2] == other[:2] for other in fitted)
+        }
         self.worth = dict([*fitted.items(), *habits.items()][:MAX_EVENTS])
         self._mean = sum(w * shares[:, events.index(e)].mean() for e, w in self.worth.items())
 
@@ -144,20 +150,21 @@ class Tally:
         for kind, change in zip(kinds, changes.T, strict=True):
             rows = np.flatnonzero(change)
             held = (event.undone_by for event in self.worth if event[:2] == kind[:2])
-            for way in dict.fromkeys([NEVER, ALWAYS, *held, *np.unique(actions[rows]).tolist()]):
-                added = counted(change[rows, None], actions[rows], np.array([way]))[:, 0]
-                events.append(kind._replace(undone_by=way))
+            taken = actions[rows]
+            for way in dict.fromkeys([NEVER, ALWAYS, *held, *np.flatnonzero(taken.any(0))]):
+                added = counted(change[rows, None], taken, np.array([way]))[:, 0]
+                events.append(kind._replace(undone_by=int(way)))
                 shares.append(np.bincount(owners[rows], added, len(episodes)))
         return events, np.stack(shares, 1).clip(0, 1)
 
     def _changes(
         self, events: list[Event], parts: Sequence[Tensor], starts: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """(R, K) changes towards each event, as shares of its feature's range; and (R,) actions."""
+        """(R, K) changes towards each event, as shares of its feature's range; and the actions."""
         columns, signs, _ = map(list, zip(*events, strict=True))
         wanted = torch.as_tensor(columns, device=parts[0].device)
         watched = torch.cat([rows.index_select(1, wanted) for rows in parts]).cpu().numpy()
-        actions = torch.cat([rows[:, self._actions] for rows in parts]).cpu().numpy().argmax(1)
+        actions = (torch.cat([rows[:, self._actions] for rows in parts]) > 0).cpu().numpy()
         changes = np.diff(watched, axis=0, prepend=0) * (signs / self._extents[columns])
         changes[starts] = 0
         return changes, actions
