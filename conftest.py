@@ -10,6 +10,7 @@ if "PYTEST_XDIST_WORKER" not in os.environ:
     os.environ["NUMBA_CACHE_DIR"] = tempfile.mkdtemp(prefix="numba-")
     atexit.register(shutil.rmtree, os.environ["NUMBA_CACHE_DIR"], ignore_errors=True)
 os.environ["DELAYED_ENVS_CACHE"] = os.environ["NUMBA_CACHE_DIR"]  # never the user's own
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or every subprocess compiles our modules again
 os.environ["NUMBA_BOUNDSCHECK"] = "1"
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["SDL_VIDEODRIVER"] = "dummy"

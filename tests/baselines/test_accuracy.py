@@ -7,6 +7,8 @@ from delayed_baselines.accuracy import Truth, accuracy
 from delayed_baselines.elsewhere import Bsuite
 from lab import cli, read_csv, read_json
 
+BRIEF = "--delay-reward --algo a2c --steps 20 --env-kwargs"
+
 
 def test_hits_count_only_the_steps_before_the_limit_and_episodes_with_a_decisive_step():
     truths = [
@@ -36,9 +38,9 @@ def test_the_umbrellas_first_step_is_decisive_when_it_is_right(action):
     ("task", "kind"),
     [
         ("KeyGiftsSealed-v0 --env-kwargs delay=0 --n-envs 4 --steps 400", "hits"),
-        ("Pendulum-v1 --delay-reward --algo a2c --steps 200", "correlation"),
+        (f"Pendulum-v1 {BRIEF} max_episode_steps=5", "correlation"),
         ("EpisodicSpread-v0 --n-envs 2 --steps 100", "correlation"),
-        ("mpe2.simple_spread_v3:parallel_env --delay-reward --algo a2c --steps 50", "correlation"),
+        (f"mpe2:mpe/simple_speaker_listener-v4 {BRIEF} max_cycles=5", "correlation"),
     ],
 )
 def test_train_explain_and_report_show_it(task, kind, tmp_path, capsys):

@@ -64,7 +64,8 @@ def test_a_new_method_is_ranked_and_open_runs_are_neither_solved_nor_unsolved(tm
         write_runs(tmp_path, f"sealed, delay={delay}", "PPO + <mine>", runs)
     assert cli(f"report {tmp_path} --leaderboard") == 0
     assert "On sealed, delay=50, <mine> leads" in capsys.readouterr().out
-    row = r". \<mine\> | 35% to 75% | 5/5: 1k | 2/5, 3 open: >300k [1k, >300k] | 0/5: never | not run |"
+    cells = "35% to 75% | 5/5: 1k | 2/5, 3 open: >300k [1k, >300k] | 0/5: never | not run |"
+    row = rf". \<mine\> | {cells}"
     assert row in (tmp_path / "report/leaderboard.md").read_text("utf-8")
 
 

@@ -194,6 +194,9 @@ def test_a_run_of_the_first_release_opens_whole(method, tmp_path, capsys):
         assert state and all(np.array_equal(stored[f"layer0/{k}"], v) for k, v in state.items())
         assert len(stored) == len(state)
     config, before = folders.read_config(Path("old")), Path("old/model.zip").read_bytes()
+    for options in (config.method_kwargs, load("old/model.zip").method.options):
+        is_forecast_only = {"tally": False, "denoise": False}.items() <= options.items()
+        assert is_forecast_only == (method == "trt")
     folders.write_json(
         Path("old/result.json"), folders.read_result(Path("old")) | {"status": "interrupted"}
     )

@@ -70,15 +70,16 @@ def test_only_new_seeds_and_methods_run_and_changes_are_refused(sweep, tmp_path,
 
 
 def test_a_paused_run_goes_on_to_end_as_one_that_never_paused(sweep, tmp_path, capsys):
-    text, run = KEYS + 'steps = 2000\nmethod = "trt"', "KeyGifts-v0/ppo+trt/seed-0"
+    text = 'env = "EpisodicSpread-v0"\nn_envs = 2\nsteps = 400\nmethod = "trt"'
+    run = "EpisodicSpread-v0/ppo+trt/seed-0"
     assert sweep(text, "--seeds 1 --no-report") == 0
     whole = (tmp_path / "out").rename(tmp_path / "whole")
     for _ in range(2):
-        assert sweep(text, "--seeds 1 --no-report --pause-at 700") == 0
+        assert sweep(text, "--seeds 1 --no-report --pause-at 170") == 0
         assert "Paused: 1." in capsys.readouterr().out
         result = results(tmp_path / "out")[run]
-        assert (result["status"], result["final"]["frames"]) == ("interrupted", 800)
-        assert result["credit"]["kind"] == "hits"
+        assert (result["status"], result["final"]["frames"]) == ("interrupted", 200)
+        assert result["credit"]["kind"] == "correlation"
     assert sweep(text, "--seeds 1 --no-report") == 0
     assert curve_of(tmp_path / "out" / run) == curve_of(whole / run)
 

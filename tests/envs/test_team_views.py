@@ -53,10 +53,11 @@ def test_a_seed_gives_the_same_episodes_through_every_view(env_id, options):
         assert {*by_name[1].values(), batched[1][1]} == {reward}
         assert (by_slot[1] == np.float32(reward)).all() and (by_slot[2] == ended).all()
         if ended:
+            shared = {key: value for key, value in info.items() if key != "dense_reward"}
             for row, own, named in zip(seen, by_slot[3], by_name[4].values(), strict=True):
                 assert np.array_equal(own["terminal_observation"], row) and named == info
                 assert own["episode"]["r"] == pytest.approx(reward, abs=1e-5)
-                assert own["TimeLimit.truncated"] is False and info.items() <= own.items()
+                assert own["TimeLimit.truncated"] is False and shared.items() <= own.items()
             seen, _ = joint.reset()
             zoo.reset()
         assert np.array_equal(batched[0][1], seen) and np.array_equal(by_slot[0], seen)

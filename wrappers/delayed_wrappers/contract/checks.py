@@ -4,7 +4,7 @@ import io
 import json
 from collections.abc import Callable, Mapping
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
@@ -55,7 +55,7 @@ def check_method(
         trial = _trial(method, setting, options)
         for name, check in CHECKS.items():
             try:
-                check(trial)
+                check(replace(trial, episodes=deepcopy(trial.episodes)))
             except Exception as error:
                 raise AssertionError(
                     f"{type(trial.method).__name__} fails the check of {name}, with observations "

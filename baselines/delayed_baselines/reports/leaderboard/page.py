@@ -15,7 +15,7 @@ LADDER = "KeyGiftsSealed-v0"
 HEADING = "# Leaderboard\n\nWritten by `delayed-envs report --leaderboard`."
 KEY = """\
 `delayed-envs sweep leaderboard --method NAME` trains one method on these tasks and ranks it here.
-The manual's page on choosing a method says how it is run, and how far to trust it.
+The manual's page *Choosing a method* (`docs/choosing.md`) says how far to trust it.
 
 - **Solved** counts seeds, and **frames** to solve are their median. Brackets hold 95% bootstrap
   intervals. `plain` is the tuned learner with no method: PPO, or SAC on Pendulum and Reacher.
@@ -68,6 +68,8 @@ def advice(groups: Sequence[Group]) -> Iterator[str]:
         verdicts = [
             _verdict(task, {name: row[task] for name, row in table.items()}) for task in tasks
         ]
+        if any(cell.group is None for row in table.values() for cell in row.values()):
+            verdicts.append("Not every method has run on each of these.")
         if verdicts:
             yield f"{kind}. {' '.join(verdicts)}"
 
