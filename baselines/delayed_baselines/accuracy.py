@@ -12,6 +12,8 @@ MEANINGS = {
     "correlation": "the correlation of credit with the withheld dense reward",
 }
 
+FEW_EPISODES = 8
+
 Info = Mapping[str, Any]
 
 
@@ -66,4 +68,4 @@ def accuracy(truths: Sequence[Truth], credits: Sequence[np.ndarray]) -> dict[str
 
 def describe(score: Mapping[str, Any]) -> str:
     meaning = MEANINGS[score["kind"]]
-    return f"Credit accuracy: {score['value']:.2f}, {meaning} ({score['episodes']:,} episodes)."
+    return f"Credit accuracy: {score['value']:.2f}, {meaning} (episodes: {score['episodes']:,})."

@@ -298,6 +298,8 @@ def explain(
         print(f"Credit of {name} in all: {credit:.2f}")
     if found.truth and found.truth.decisive is not None:
         print(f"The decisive step was {found.truth.decisive}.")
+    elif found.truth and found.truth.dense is None:
+        print("No step was decisive in this episode.")
     if found.truth and (score := credit_scoring.score_credit(opened, deterministic)):
         print(accuracy.describe(score))
     paths = explanation.save_explanation(found, out or opened.folder / f"explain-{seed}")

@@ -89,9 +89,7 @@ def sweep(
         pool.close()
         print(*_closing_lines(driver, stop.is_set()), sep="\n")
         if report and not stop.is_set():
-            make_report((out,))
-            if sweep == "leaderboard":
-                make_report((out,), leaderboard=True)
+            make_report((out,), leaderboard=sweep == "leaderboard")
     return 130 if stop.is_set() else 1 if driver.tally.failed else 0
 
 

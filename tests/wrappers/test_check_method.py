@@ -46,6 +46,7 @@ def plus_count(self, episodes):
 MISTAKES = {
     "shapes.*shape": method(lambda _, e: e.pad(e.rewards)),
     "shapes.*NaN": method(lambda _, e: e.rewards * np.nan),
+    "shapes.*infinite": method(lambda _, e: e.rewards / e.per_step(e.returns)),
     "shapes.*explain": method(plus_count, explain=lambda *_: {"x": np.zeros(3)}),
     "purity.*second call": method(lambda s, e: count(s, e) or plus_count(s, e)),
     "purity.*actions": method(erase),

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from gymnasium import spaces
 
 from delayed_wrappers import assign_credit, fit_method, recorded_episodes
@@ -61,6 +62,9 @@ STEPS = [[0, 1], [1, 0]]
         (([[0, 1], STEPS], STEPS, STEPS), {}, "Episode 1: its steps hold"),
         ((STEPS, STEPS, STEPS), {"lengths": [2, 3]}, "a length of 3"),
         ((STEPS, STEPS, STEPS), {"action_space": spaces.Discrete(1)}, "actions do not fit"),
+        ((STEPS, STEPS, STEPS), {"lengths": [1, 2]}, "a reward past its length"),
+        ((STEPS, [[0.5, 0.1]] * 2, [1, 2]), {}, "may be one step"),
+        ((STEPS, None, STEPS), {}, "Give the actions"),
         ((STEPS, STEPS, STEPS), {"hiden": 3}, "hidden"),
     ],
 )
@@ -86,6 +90,12 @@ def test_a_choice_that_the_fit_never_saw_is_refused():
     method = fit_method("rrd", recorded_episodes(STEPS, [STEPS] * 2, [8.0, 3.0]), passes=0.01)
     with pytest.raises(ValueError, match="outside MultiDiscrete"):
         method.credit(recorded_episodes([[0, 1]], [[[2, 0], [0, 0]]], [1.0]))
+
+
+def test_tensors_and_columns_of_mixed_types_are_read():
+    seen = np.array([[[0.5, True], [1.5, False]]] * 2, object)
+    credit = assign_credit("uniform", seen, torch.tensor(STEPS), torch.tensor([4.0, 2.0]))
+    assert credit.tolist() == [[2, 2], [1, 1]]
 
 
 def test_moving_nothing_warns():

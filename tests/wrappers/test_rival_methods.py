@@ -8,7 +8,7 @@ import torch
 from gymnasium import spaces
 from stable_baselines3 import A2C, DQN, PPO, SAC
 
-from delayed_wrappers import fit_method, load, recorded_episodes, wrap
+from delayed_wrappers import assign_credit, fit_method, load, recorded_episodes, wrap
 from delayed_wrappers.rrd import decomposition_loss
 from delayed_wrappers.rudder import redistributed
 from toys import AnySpaces, Levers, Scripted, collector, random_episodes, stored
@@ -29,6 +29,19 @@ def test_pulling_the_lever_is_worth_the_payoff_at_that_step(name, at_lever, at_e
     pulled = episodes.pad(episodes.actions)[:, 2] == 1
     expected = [0, 0, at_lever, 0, 0, 0, 0, 0, 0, at_end]
     assert credit[pulled].mean(0) - credit[~pulled].mean(0) == pytest.approx(expected, abs=0.1)
+
+
+def test_synthetic_returns_place_a_payout_with_no_clock():
+    cause = np.random.default_rng(0).integers(20, size=200)
+    is_on, actions = np.arange(13) > cause[:, None], np.arange(12) == cause[:, None]
+    credit = assign_credit("synthetic-returns", is_on[..., None], actions, 10.0 * (cause < 12))
+    assert (credit[:, :-1].argmax(1) == cause)[cause < 11].all()
+
+
+def test_a_mistyped_option_is_not_handed_to_the_learner(tmp_path):
+    wrap(A2C("MlpPolicy", "CartPole-v1"), "synthetic-returns").save(tmp_path / "a.zip")
+    with pytest.raises(ValueError, match="alpha"):
+        load(tmp_path / "a.zip", alpah=0.9)
 
 
 def test_ircr_scales_returns_by_the_extremes_so_far():

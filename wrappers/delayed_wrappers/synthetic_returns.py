@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from delayed_plugins import Episodes, StepwiseMethod, check_range
 from delayed_wrappers.nets.replayed import ReplayedModel, perceptron
@@ -45,13 +46,20 @@ class SyntheticReturns(ReplayedModel, StepwiseMethod):
         return self.alpha * synthetic.cpu().numpy() + self.beta * episodes.rewards
 
     def _build(self, width: int) -> nn.Module:
-        return nn.ModuleList(perceptron(width, self.hidden) for _ in range(3))
+        return nn.ModuleList(
+            perceptron(each, self.hidden) for each in (width, width + 1, width + 1)
+        )
 
     def _loss(self, episodes: Sequence[Tensor]) -> tuple[Tensor, int]:
         inputs, rewards = self._inputs_and_rewards(episodes)
-        outputs = torch.cat([part(inputs) for part in self._network.children()], 1)
+        lengths = list(map(len, episodes))
+        # With no clock to tell them the last step, the gate and b could not place a final payout.
+        marked = functional.pad(inputs, (0, 1))
+        marked[np.cumsum(lengths) - 1, -1] = 1
+        contribution, gate, own = self._network.children()
+        outputs = torch.cat([contribution(inputs), gate(marked), own(marked)], 1)
         predicted = [
             predicted_rewards(each[:, 0], each[:, 1].sigmoid(), each[:, 2])
-            for each in outputs.split(list(map(len, episodes)))
+            for each in outputs.split(lengths)
         ]
         return (torch.cat(predicted) - rewards / self._reward_size).square().mean(), len(inputs)

@@ -2,13 +2,22 @@
 
 import inspect
 from collections.abc import Mapping, Sequence
+from difflib import get_close_matches
 from typing import Any, Self
 
 import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
 from stable_baselines3.common.type_aliases import MaybeCallback
 
-from delayed_plugins import LEARNERS, CreditMethod, Episodes, Learner, NoCredit, check_options
+from delayed_plugins import (
+    LEARNERS,
+    CreditMethod,
+    Episodes,
+    Learner,
+    NoCredit,
+    check_options,
+    unknown_name,
+)
 from delayed_plugins.stacks import option_key
 from delayed_wrappers.checked import team_size
 from delayed_wrappers.factories import MethodChoice
@@ -239,6 +248,9 @@ def _take_changes(
         if len(owners) > 1:
             ways = (f"{option_key(layers[i].name or '')}={{{name!r}: ...}}" for i in owners)
             raise ValueError(f"Several methods have {name}. Write {' or '.join(ways)}.")
+        options = [option for layer in layers for option in layer.options]
+        if not owners and get_close_matches(name, options, cutoff=0.8):  # SB3 would take any name
+            raise ValueError(unknown_name("option", name, options))
         for index in owners:
             changes[index][name] = kwargs.pop(name)
     return changes

@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from delayed_baselines.accuracy import MEANINGS
+from delayed_baselines.accuracy import FEW_EPISODES, MEANINGS
 from delayed_baselines.config import Q_COLUMNS
 from delayed_baselines.folders import text_cell, write_csv
 from delayed_baselines.reports import replies
@@ -71,6 +71,8 @@ def notes(summaries: Sequence[Summary], copies: int) -> list[str]:
     }
     kinds = {run.credit["kind"] for run in runs if run.credit}
     found |= {f"Credit accuracy is {text}.": kind in kinds for kind, text in MEANINGS.items()}
+    is_thin = any(run.credit and run.credit["episodes"] < FEW_EPISODES for run in runs)
+    found[f"Some credit accuracy rests on under {FEW_EPISODES} episodes: see runs.csv."] = is_thin
     return [note for note, applies in found.items() if applies]
 
 
@@ -174,7 +176,9 @@ def _summary_rows(summary: Summary) -> Iterator[dict[str, Any]]:
 def _run_rows(summary: Summary) -> Iterator[dict[str, Any]]:
     for run in summary.group.runs:
         row = {"seed": run.config.seed, **asdict(run.outcome), "folder": str(run.folder)}
-        row |= {"credit_accuracy": run.credit["value"]} if run.credit else {}
+        if run.credit:
+            row["credit_accuracy"] = run.credit["value"]
+            row["credit_episodes"] = run.credit["episodes"]
         values = {name: row.pop(name) for name in Q_COLUMNS}
         yield row | (values if summary.q_values else {}) | replies.columns(run.replies or {})
 

@@ -57,9 +57,10 @@ def check_method(
             try:
                 check(replace(trial, episodes=deepcopy(trial.episodes)))
             except Exception as error:
+                cause = error if isinstance(error, AssertionError) else f"it raised {error!r}"
                 raise AssertionError(
                     f"{type(trial.method).__name__} fails the check of {name}, with observations "
-                    f"in {seen} and actions in {done}: {error}"
+                    f"in {seen} and actions in {done}: {cause}"
                 ) from error
 
 

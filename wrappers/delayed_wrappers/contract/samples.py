@@ -41,6 +41,7 @@ def sample_episodes(setting: Setting, count: int, seed: int) -> Episodes:
     rewards = (rng.random(steps) < 0.1) * rng.normal(size=steps)
     is_good = first > first.mean()
     rewards[ends] = 10 * is_good - 2
+    rewards[ends[1] + 1 : ends[2] + 1] = 0  # as most episodes of a sparse task
     rows = np.where(np.repeat(is_good, lengths), np.arange(steps), np.repeat(ends, lengths))
     observations = map_observations(itemgetter(rows), draw(seen, steps))
     is_cut = rng.random(count) < 0.25

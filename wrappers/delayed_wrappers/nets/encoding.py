@@ -1,5 +1,6 @@
 """Turns observations and actions of any SB3 space into rows of floats. Nothing here learns."""
 
+import math
 from functools import lru_cache
 from typing import Any
 
@@ -30,13 +31,15 @@ def encode(space: spaces.Space, batch: Any, device: str) -> Tensor:
     ):
         raise ValueError(f"Our networks cannot read {space}. Flatten it with a Gymnasium wrapper.")
     values = torch.as_tensor(np.ascontiguousarray(batch), device=device)
+    if math.prod(values.shape[1:]) != math.prod(space.shape or ()):
+        raise ValueError(f"A step holds the shape {tuple(values.shape[1:])}, unlike {space}.")
     if isinstance(space, Tokens):
         words, places = _codes(len(space.words), space.length, device)
         return torch.einsum("npw,pw->nw", words[values.long()], places)
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
         choices = np.reshape(batch, (len(values), -1)) - np.ravel(space.start)
-        if ((choices < 0) | (choices >= sizes)).any():
+        if ((choices < 0) | (choices >= sizes) | (choices % 1 != 0)).any():
             raise ValueError(
                 f"An observation or action is outside {space}. For recorded episodes, give "
                 "fit_method an observation_space and action_space that hold every value."

@@ -86,7 +86,7 @@ def assign_credit(
     if dones is not None:
         return credit
     by_episode = np.split(credit, episodes.starts[1:])
-    if lengths is None and not (isinstance(actions, np.ndarray) and actions.dtype != object):
+    if lengths is None and getattr(actions, "ndim", 0) < 2:
         return by_episode
     padded = np.zeros((len(episodes), max(map(len, actions)), *credit.shape[1:]))
     padded[np.arange(padded.shape[1]) < episodes.lengths[:, None]] = credit

@@ -24,6 +24,8 @@ def recorded_episodes(
     >>> batch.rewards, batch.next_observations
     (array([0., 8., 3.]), array([1, 2, 6]))
     """
+    if actions is None:
+        raise ValueError("Give the actions. If none were recorded, give a 0 for each step.")
     if dones is not None and lengths is not None:
         raise ValueError("Give dones for rows of steps, or lengths for padded episodes, not both.")
     if isinstance(observations, Mapping):
@@ -81,7 +83,10 @@ def _split(observations: Any, actions: Any, rewards: Any, dones: Any) -> list[li
     _check_counts("steps", **seen | {"actions": actions, "rewards": rewards, "dones": dones})
     ends = np.asarray(dones)
     if ends.size != len(ends) or not np.isin(ends, (0, 1)).all():
-        raise ValueError("dones must hold one true or false for each step, of one environment.")
+        raise ValueError(
+            "dones must hold one true or false for each step, of one environment. Leave it out "
+            "if the arrays have an entry for each episode."
+        )
     if not ends.flat[-1]:
         raise ValueError("The last episode has not ended. Cut it off, or set its last done.")
     stops = np.flatnonzero(ends) + 1
@@ -108,9 +113,17 @@ def _episode(observations: Any, actions: Any, rewards: Any, length: Any) -> Epis
             f"it has {rows} actions, and a length of {rows if length is None else length}"
         )
     if rewards.size == 1:
+        if length is None and actions.ndim == 1 and (actions % 1).any() and _is_flat(observations):
+            raise ValueError(
+                "it may be one step. If each row is a step, give dones too, and otherwise give "
+                "the actions a last axis"
+            )
         rewards = np.pad(rewards.ravel(), (steps - 1, 0))
     elif (rewards.size, len(rewards)) != (rows, rows):
         raise ValueError(f"it has {rows} actions, and rewards of shape {rewards.shape}")
+
+    elif np.nan_to_num(rewards[steps:]).any():
+        raise ValueError(f"it has a reward past its length of {steps}. Pad at the end, with 0")
 
     def until_last(values: Any) -> np.ndarray:
         """One row more than the steps. Where that is not given, nothing changes at the end."""
@@ -128,10 +141,17 @@ def _episode(observations: Any, actions: Any, rewards: Any, length: Any) -> Epis
     )
 
 
+def _is_flat(observations: Any) -> bool:
+    return not isinstance(observations, dict) and np.ndim(observations) <= 1
+
+
 def _numbers(name: str, values: Any) -> np.ndarray:
     array = np.asarray(values)
+    if array.dtype == object:  # as from a table whose columns differ in type
+        array = np.asarray(array.tolist())
     if array.dtype.kind not in "biuf":
-        raise ValueError(f"its {name} must be an array of numbers, not of {array.dtype}")
+        advice = ", or one dict of such arrays" * (name == "observations")
+        raise ValueError(f"its {name} must be an array of numbers{advice}, not of {array.dtype}")
     return array.astype(np.uint8) if array.dtype == bool else array
 
 
