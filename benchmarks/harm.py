@@ -31,11 +31,16 @@ CONFIGS = [
 ]
 
 
-def main(seeds: int = 5, workers: int = 2, cache: Path | None = None) -> None:
+def main(
+    methods: tuple[str, ...] = ("none", "trt"),
+    seeds: int = 5,
+    workers: int = 2,
+    cache: Path | None = None,
+) -> None:
     """Print each seed's mean return over its last 100 training episodes."""
     print("| Task | Method | Median | Each seed |")
     for config in CONFIGS:
-        for method in ("none", "trt"):
+        for method in methods:
             runs = [replace(config, method=method, seed=seed) for seed in range(seeds)]
             returns = [r["return"] for r in Pool(workers, cache).run(runs, until_solved)]
             each = ", ".join(f"{value:.0f}" for value in returns)

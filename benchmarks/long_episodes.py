@@ -27,8 +27,8 @@ def measure(method: str, length: int, frames: int) -> tuple[float, float]:
     return 1e6 * seconds / agent.num_timesteps, peak_kilobytes / 1e6
 
 
-def main(lengths: tuple[int, ...] = (1000, 10_000), frames: int = 400_000) -> None:
-    """Each figure is from a process of its own. 400,000 frames fill TRT's replay."""
+def main(lengths: tuple[int, ...] = (1000, 10_000), frames: int = 320_000) -> None:
+    """Each figure is from a process of its own. 320,000 frames fill TRT's replay."""
     print("| Steps an episode | Method | Microseconds a frame | Peak GB |")
     with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
         for length in lengths:

@@ -12,7 +12,7 @@ from delayed_plugins import ReplayMethod, check_options, check_range, unknown_na
 from delayed_wrappers.arrays import Arrays, nest, part_of
 from delayed_wrappers.replay.files import read_replay, unpacked, write_replay
 from delayed_wrappers.replay.n_step import NStep
-from delayed_wrappers.replay.ring import MAX_ROWS, Ring, as_rows
+from delayed_wrappers.replay.ring import MAX_ROWS, Ring, as_rows, check_rewards
 from delayed_wrappers.replay.sampling import Reader, Sampler
 from delayed_wrappers.replay.serials import rows_of, serials_of
 from delayed_wrappers.replay.windows import discounted_sums, windows
@@ -165,6 +165,8 @@ class NStepBuffer:
                 f"A step needs {', '.join(sorted(ring.fields.keys() - values.keys()))} too."
             )
         rows = {name: as_rows(name, values[name], shape, dtype) for name, shape, dtype in layout}
+        for name in self._rewards:
+            check_rewards(name, rows[name])
         cut = never if truncated is None else as_rows("truncated", truncated, never.shape, bool)
         if never.ndim > 1:
             rows = {name: array.reshape(-1, *array.shape[2:]) for name, array in rows.items()}

@@ -1,6 +1,7 @@
 """Stores steps in named columns, and knows which of them follow one another."""
 
 import json
+import math
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -178,6 +179,14 @@ def _link(
     for k in range(len(joins)):
         continues[start + k - n_envs] = joins[k]  # from the ring's end, if negative
         continues[start + k], begins[start + k] = False, not joins[k]
+
+
+def check_rewards(name: str, values: np.ndarray) -> None:
+    # On one step's rewards, a Python sum is several times as fast as NumPy's own test.
+    if not math.isfinite(sum(values.ravel().tolist())):
+        raise ValueError(
+            f"One of the {name} values is NaN or infinite, so the step was not stored."
+        )
 
 
 def as_rows(name: str, value: Any, shape: tuple[int, ...], dtype: Any) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 from stable_baselines3.common.buffers import ReplayBuffer
 
 from delayed_plugins import map_observations
-from delayed_wrappers.replay.ring import as_rows
+from delayed_wrappers.replay.ring import as_rows, check_rewards
 from delayed_wrappers.sb3.replay_storage import ACTIONS, NEXT_OBS, OBS, REWARDS, imported, named
 
 
@@ -37,6 +37,7 @@ class RingBuffer(ReplayBuffer):
         given = named(OBS, obs) | named(NEXT_OBS, next_obs) | {ACTIONS: action, REWARDS: reward}
         layout = self.ring.one_step
         values = {name: as_rows(name, given[name], shape, dtype) for name, shape, dtype in layout}
+        check_rewards("reward", values[REWARDS])
         terminated, truncated = as_rows("done", done, (self.n_envs,), bool), self._never
         if self.handle_timeout_termination and True in terminated.tolist():
             truncated = terminated & [bool(info.get("TimeLimit.truncated")) for info in infos]
