@@ -19,6 +19,7 @@ The manual's page *Choosing a method* (`docs/choosing.md`) says how far to trust
 
 - **Solved** counts seeds, and **frames** to solve are their median. Brackets hold 95% bootstrap
   intervals. `plain` is the tuned learner with no method: PPO, or SAC on Pendulum and Reacher.
+- Ranks go by the runs solved, and then by the geometric mean of their frames.
 - A run that stopped unsolved before the task's budget is **open**. It may yet solve the task, so
   a share becomes a range, and `>300k` means not within 300,000 frames.
 - **Score** is the interquartile mean where the runs stopped: at the threshold, if they solved.
